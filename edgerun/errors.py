@@ -21,5 +21,18 @@ class EngineError(EdgerunError):
     """An engine or a device is unavailable, or refuses a stage."""
 
 
+class CaptureError(EngineError):
+    """A stage cannot be part of the frame's CUDA graph. Host dispatch may still run it."""
+
+
+class WaitTimeoutError(EdgerunError):
+    """The frame did not end within the timeout. It is still running, and can be waited for again."""
+
+
 class CheckError(EdgerunError):
     """A frame failed a check, or an engine missed its references. The runtime stays usable."""
+
+
+def first_line(error: BaseException) -> str:
+    """The part of another library's error that fits in one of ours."""
+    return str(error).strip().partition("\n")[0]

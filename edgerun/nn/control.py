@@ -42,9 +42,9 @@ def switch(index: Tensor | int, branches: Sequence[Callable[..., Any]], *args: A
     """
     index = torch.as_tensor(index)
     if index.is_floating_point() and index.shape[-1:] == (len(branches),) and not tracing.exporting():
-        results = [branch(*_copies(args)) for branch in branches]
+        weights, results = index.unbind(-1), [branch(*_copies(args)) for branch in branches]
         return tree_map(
-            lambda *sides: sum(along_first_axes(index[..., i], side) * side for i, side in enumerate(sides)), *results
+            lambda *sides: sum(along_first_axes(weights[i], side) * side for i, side in enumerate(sides)), *results
         )
     if index.is_floating_point() or index.numel() != 1:
         raise InputError(f"switch '{name}' needs one integer, but got {index.dtype} of shape {list(index.shape)}")

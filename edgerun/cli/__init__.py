@@ -1,0 +1,43 @@
+"""The command line: one file a verb. A verb imports what is heavy inside its function, so that --help is quick."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from edgerun import __version__
+from edgerun.cli.build import build
+from edgerun.cli.doctor import doctor
+from edgerun.cli.export import export
+from edgerun.cli.inspect import inspect
+from edgerun.cli.run import run
+from edgerun.cli.verify import verify
+from edgerun.errors import CheckError, EdgerunError
+
+EXIT_CHECK_FAILED = 1
+EXIT_BAD_INPUT = 2
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for verb in (export, build, run, verify, inspect, doctor):
+    app.command()(verb)
+
+
+@app.callback(invoke_without_command=True)
+def options(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """Run adaptive networks as one CUDA graph a frame, with gates set on the GPU."""
+    if version:
+        print(__version__)
+        raise typer.Exit
+
+
+def main() -> None:
+    logger = logging.getLogger("edgerun")
+    logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        app(prog_name="edgerun")
+    except (EdgerunError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(EXIT_CHECK_FAILED if isinstance(error, CheckError) else EXIT_BAD_INPUT)

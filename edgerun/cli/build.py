@@ -1,0 +1,39 @@
+"""`edgerun build`"""
+
+from dataclasses import asdict
+
+from edgerun.cli.common import (
+    BundleArgument,
+    DeviceOption,
+    EngineOption,
+    JsonOption,
+    PrecisionOption,
+    print_json,
+    progress_bar,
+)
+
+
+def build(
+    bundle: BundleArgument,
+    engine: EngineOption = "auto",
+    precision: PrecisionOption = "auto",
+    device: DeviceOption = "auto",
+    as_json: JsonOption = False,
+) -> None:
+    """Build the engines that a bundle lacks for this device, and check them."""
+    import edgerun
+
+    report = edgerun.build(bundle, engine=engine, precision=precision, device=device, progress=progress_bar)
+    if as_json:
+        print_json(asdict(report))
+        return
+    print(f"{report.engine}, {report.precision}: {len(report.built)} built, {len(report.reused)} up to date")
+    for reason in report.reasons:
+        print(f"  {reason}")
+    if report.device is None:
+        print("Not checked: there is no GPU to run them. Run `edgerun verify` on the device.")
+    else:
+        worst = max((result.error for result in report.checked), default=0)
+        print(
+            f"{len(report.checked)} stages match their references on {report.device} (worst relative error {worst:.2g})"
+        )

@@ -1,0 +1,197 @@
+"""Cuts a Program at its decisions: stages become Run steps, and values that meet after a decision become Copy steps."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from edgerun.compiler import grouping
+from edgerun.compiler.coalesce import UNDEFINED, coalesce
+from edgerun.compiler.dead_code import blocks_of, remove_dead_code, sources
+from edgerun.compiler.program import Block, Branch, Loop, Op, Program, Value
+from edgerun.compiler.stage import StageGraph, collect, kernel_ports
+from edgerun.errors import ExportError
+from edgerun.plan import Array, Copy, If, Output, Run, Step, Tensor, While, reads, walk, writes
+
+
+@dataclass(frozen=True)
+class Cut:
+    tensors: dict[str, Tensor]
+    stages: dict[str, StageGraph]
+    steps: tuple[Step, ...]
+    inputs: dict[str, str]
+    outputs: dict[str, Output]
+    constants: dict[str, Array]
+    status: str | None
+
+
+def cut(program: Program) -> Cut:
+    main = Block(program.items, [*program.outputs.values(), *([program.status] if program.status else [])])
+    _read_predicates_in_place(main)
+    remove_dead_code(main)
+    _give_storage(main)
+
+    cutter = _Cutter(main)
+    inputs = {name: cutter.tensor(value) for name, value in program.inputs.items()}
+    steps = cutter.block(main, "main")
+    results = [cutter.new_tensor(value) for value in main.results]
+    steps += [Copy(cutter.tensor(value), result) for value, result in zip(main.results, results, strict=True)]
+
+    read_only = {*inputs.values(), *cutter.constants}
+    merged, home = coalesce(steps, results, read_only, cutter.preferred)
+    used = {*inputs.values(), *(tensor for step in walk(merged) for tensor in (*reads(step), *writes(step)))}
+    return Cut(
+        {name: tensor for name, tensor in cutter.tensors.items() if name in used},
+        cutter.stages,
+        merged,
+        inputs,
+        {
+            name: Output(home(result), value.shape)
+            for (name, value), result in zip(program.outputs.items(), results, strict=False)
+        },
+        cutter.constants,
+        home(results[-1]) if program.status else None,
+    )
+
+
+def _read_predicates_in_place(block: Block) -> None:
+    """A gate on `mask[i]` reads that byte of the mask, so a controller's stage has one output and not one a gate."""
+    for item in block.items:
+        if isinstance(item, Branch) and (gather := item.predicate.storage.made_by("Gather")):
+            mask, index = gather.operands
+            if index.constant is not None and mask.size == mask.shape[gather.attributes.get("axis", 0)]:
+                item.predicate, item.predicate_index = mask, index.constant.item()
+        for inner in blocks_of(item):
+            _read_predicates_in_place(inner)
+
+
+def _give_storage(block: Block) -> None:
+    """Branches, loops and kernels read the arena, so a floating value that they take is first written there."""
+    items = block.items
+    block.items = []
+
+    def stored(value: Value) -> Value:
+        source = value.storage.producer
+        if source is None or not source.floating:
+            return value
+        copy = Op("Identity", [value], {}, [value.like()], source.module)
+        copy.outputs[0].producer = copy
+        block.items.append(copy)
+        return copy.outputs[0]
+
+    for item in items:
+        if isinstance(item, Branch):
+            item.predicate = stored(item.predicate)
+            for position, output in enumerate(item.outputs):
+                if output in item.undefined:
+                    item.skipped.results[position] = output
+        elif isinstance(item, Loop):
+            item.initial = [stored(value) for value in item.initial]
+        elif grouping.is_kernel(item):
+            for position in kernel_ports(item):
+                item.inputs[position] = stored(item.operands[position])
+        for inner in blocks_of(item):
+            _give_storage(inner)
+        block.items.append(item)
+    block.results = [stored(value) for value in block.results]
+
+
+class _Cutter:
+    def __init__(self, main: Block) -> None:
+        self.tensors: dict[str, Tensor] = {}
+        self.constants: dict[str, Array] = {}
+        self.stages: dict[str, StageGraph] = {}
+        self.preferred: list[Copy] = []  # copies that a skipped branch would pay for
+        self._tensor_names: dict[Value, str] = {}
+        self._stage_names: dict[Any, str] = {}
+        self._name_counts: Counter[str] = Counter()
+        self._read_counts = Counter(grouping.all_reads(main))
+        self._loop: str | None = None
+
+    def new_tensor(self, like: Value) -> str:
+        name = f"t{len(self.tensors)}"
+        self.tensors[name] = like.tensor
+        return name
+
+    def tensor(self, value: Value) -> str:
+        value = value.storage
+        if value not in self._tensor_names:
+            self._tensor_names[value] = self.new_tensor(value)
+            if value.constant is not None:
+                self.constants[self._tensor_names[value]] = value.constant
+        return self._tensor_names[value]
+
+    def block(self, block: Block, name: str) -> list[Step]:
+        steps: list[Step] = []
+        for entry in grouping.group(block):
+            if isinstance(entry, list):
+                steps.append(self._run(entry, name))
+            else:
+                steps += self._branch(entry) if isinstance(entry, Branch) else self._while(entry)
+        return steps
+
+    def _run(self, members: list[Op], block_name: str) -> Run:
+        own_reads = Counter(sources(value for op in members for value in op.operands))
+        stage = collect(members, lambda value: self._read_counts[value] > own_reads[value])
+        stage.check_for_tensorrt()
+        name = stage.module() or block_name
+        inputs = stage.inputs
+        if kernel := stage.kernel:
+            name, inputs = f"{name}.{kernel.name}", [members[0].operands[port] for port in kernel_ports(members[0])]
+        self._name_counts[name] += 1
+        if self._name_counts[name] > 1:
+            name = f"{name}#{self._name_counts[name]}"
+        shared = self._stage_names.setdefault(stage.identity(), name)
+        self.stages.setdefault(shared, stage)
+        return Run(name, shared, tuple(map(self.tensor, inputs)), tuple(map(self.tensor, stage.outputs)))
+
+    def _branch(self, branch: Branch) -> list[Step]:
+        """What one side only passes on is copied before the decision, so most branches need no second If."""
+        if branch.optional and self._loop is not None:
+            raise ExportError(f"gate '{branch.name}' is optional inside loop '{self._loop}'; leave `optional` out")
+        sides = (branch.skipped, branch.taken)
+        name = f"{branch.name}[{branch.label}]" if branch.kind == "arm" else branch.name
+        made = [{value for item in side.items for value in item.outputs} for side in sides]
+        bodies = [self.block(side, name) for side in sides]
+        before: list[Step] = []
+        for position, output in enumerate(branch.outputs):
+            target = self.tensor(output)
+            results = [side.results[position].storage for side in sides]
+            passing = next((side for side in (0, 1) if results[side] not in made[side]), None)
+            if passing is None or output in branch.undefined:
+                before.append(Copy(UNDEFINED, target))
+            else:
+                self.preferred.append(Copy(self.tensor(results[passing]), target))
+                before.append(self.preferred[-1])
+            for side in (0, 1):
+                if side != passing:
+                    bodies[side].append(Copy(self.tensor(results[side]), target))
+        predicate, index = self.tensor(branch.predicate), branch.predicate_index
+        taken = If(
+            branch.name,
+            branch.kind,
+            predicate,
+            index,
+            tuple(bodies[1]),
+            branch.label,
+            branch.optional and not bodies[0],
+        )
+        return [*before, taken, *([If(branch.name, "else", predicate, index, tuple(bodies[0]))] if bodies[0] else [])]
+
+    def _while(self, loop: Loop) -> list[Step]:
+        carries = [self.tensor(carry) for carry in loop.carries]
+        self._tensor_names.update(zip(loop.outputs, carries, strict=True))
+        outer, self._loop = self._loop, loop.name
+        body = self.block(loop.body, loop.name)
+        self._loop = outer
+        # Through temporaries, because a step may hand one carry to another.
+        temporaries = [self.new_tensor(carry) for carry in loop.carries]
+        body += _copies([self.tensor(result) for result in loop.body.results], temporaries) + _copies(
+            temporaries, carries
+        )
+        starts = _copies([self.tensor(start) for start in loop.initial], carries)
+        return [*starts, While(loop.name, carries[0], loop.max_trips, tuple(body))]
+
+
+def _copies(source_names: Sequence[str], target_names: Sequence[str]) -> list[Step]:
+    return [Copy(source, target) for source, target in zip(source_names, target_names, strict=True)]

@@ -1,0 +1,173 @@
+"""Places FP16: which operators may run in it and which tensors may be stored in it.
+
+FP16 starts at convolutions and matrix products and spreads forward, so arithmetic on raw inputs and coordinates
+stays FP32. FP32 is also kept wherever the references leave FP16's range, and on the way back from each decision,
+index, divisor and output to the nearest reduction.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from edgerun.compiler.cut import Cut
+from edgerun.compiler.program import CONTRACTIONS, QUANTISERS, Op, Value
+from edgerun.compiler.stage import StageGraph
+from edgerun.plan import Array, Copy, Run, walk
+
+Place = str | tuple[StageGraph, Value]  # a tensor, or a stage's port
+
+LARGEST_PEAK = 2.0**13  # an eighth of FP16's range: real frames exceed the examples
+SMALLEST_PEAK = 2.0**-10  # under this, most of a tensor is subnormal in FP16
+# A product within both limits, such as a controller's own layer, costs nothing in FP32.
+_SMALL_PRODUCT_MULTIPLY_ADDS = 1 << 22
+_SMALL_PRODUCT_OPERAND_ELEMENTS = 1 << 16
+_COORDINATE_DEPTH = 4  # a product over so few terms is a geometric transform
+
+VIEWS = frozenset({"Expand", "Identity", "Reshape", "Transpose"})  # they keep their operand's peak
+_ACCUMULATORS = frozenset(
+    {"GlobalAveragePool", "LRN", "LpNormalization"}
+    | {f"Reduce{name}" for name in ("L1", "L2", "LogSum", "LogSumExp", "Mean", "Prod", "Sum", "SumSquare")}
+)
+_REDUCTIONS = _ACCUMULATORS | {"GlobalMaxPool", "InstanceNormalization", "LayerNormalization", "ReduceMax", "ReduceMin"}
+_ROUNDING = frozenset({"Ceil", "Floor", "Mod", "Round", "Sign"})
+# Operands in which a small error becomes a large one.
+_SENSITIVE_OPERANDS = {
+    **dict.fromkeys([*_ROUNDING, "Cos", "Exp", "Log", "Pow", "Reciprocal", "Sin", "Sqrt", "Tan"], 0),
+    "Div": 1,
+    "GridSample": 1,
+}
+
+
+def decides(op: Op) -> bool:
+    """It turns floats into a discrete choice."""
+    if op.type in ("IsInf", "IsNaN") or not any(value.dtype.kind == "f" for value in op.operands):
+        return False
+    return op.type in _ROUNDING or any(value.dtype.kind != "f" for value in op.outputs)
+
+
+def decided_outputs(stage: StageGraph) -> tuple[bool, ...]:
+    decided: set[Value] = set()
+    for op in stage.ops:
+        if not decided.isdisjoint(op.operands):
+            decided.update(op.outputs)
+        elif decides(op) and any(value.constant is None for value in op.operands):
+            decided.update(op.outputs[1:] if op.type == "TopK" else op.outputs)
+    return tuple(value in decided for value in stage.outputs)
+
+
+def place_half(cut: Cut, peaks: Mapping[Value, float]) -> set[str]:
+    """Fill in each stage's half operators and ports. Returns the tensors that are stored as FP16."""
+    # Tensors and ports that a copy or a call joins must have one type.
+    joined: defaultdict[Place, set[Place]] = defaultdict(set)
+    for step in walk(cut.steps):
+        pairs: list[tuple[Place, Place]] = [(step.source, step.target)] if isinstance(step, Copy) else []
+        if isinstance(step, Run):
+            stage = cut.stages[step.stage]
+            pairs += zip(
+                step.inputs + step.outputs, [(stage, port) for port in stage.inputs + stage.outputs], strict=True
+            )
+        for first, second in pairs:
+            joined[first].add(second)
+            joined[second].add(first)
+
+    def spread(places: set[Place], starts: Iterable[Place]) -> bool:
+        pending = [place for place in starts if place not in places]
+        grew = bool(pending)
+        while pending:
+            places.add(place := pending.pop())
+            pending += joined[place] - places
+        return grew
+
+    stages = cut.stages.values()
+    exact: set[Place] = set()  # on the way to a decision or an output
+    spread(exact, [output.tensor for output in cut.outputs.values()])
+    pinned: dict[StageGraph, set[Op]] = {}
+    changed = True
+    while changed:
+        changed = False
+        for stage in stages:
+            pinned[stage], wanted = _pin_backwards(
+                stage, {port for port in stage.outputs if (stage, port) in exact}, peaks
+            )
+            changed |= spread(exact, [(stage, port) for port in stage.inputs if port in wanted])
+
+    single = set(exact)
+    spread(single, [*cut.inputs.values(), *(name for name, array in cut.constants.items() if not _fits(_peak(array)))])
+    changed = True
+    while changed:
+        changed = False
+        for stage in stages:
+            half_inputs = {port for port in stage.inputs if (stage, port) not in single and not stage.kernel}
+            stage.half_ops, half_values = _spread_forwards(stage, half_inputs, pinned[stage])
+            ports = stage.inputs + stage.outputs
+            stage.half_ports = {port for port in ports if port in half_values and (stage, port) not in single}
+            changed |= spread(single, [(stage, port) for port in ports if port not in half_values])
+    return {name for name, tensor in cut.tensors.items() if tensor.dtype == "float32" and name not in single}
+
+
+def _fits(peak: float) -> bool:
+    return peak == 0 or SMALLEST_PEAK <= peak <= LARGEST_PEAK
+
+
+def _peak(array: Array) -> float:
+    """Infinities are left out: FP16 has them too."""
+    if array.dtype != "float32":
+        return 0.0
+    return float(np.abs(array).max(initial=0, where=np.isfinite(array)))
+
+
+def _out_of_range(op: Op, peaks: Mapping[Value, float]) -> bool:
+    for position, value in enumerate([*op.operands, *op.outputs]):
+        source = value
+        while source not in peaks and source.producer and source.producer.type in VIEWS:
+            source = source.producer.operands[0]
+        peak = peaks.get(source, 0.0) if source.constant is None else _peak(source.constant)
+        # A tiny constant matters as a factor, not as a bias.
+        may_be_tiny = value.constant is not None and not (op.type in {"Mul", *CONTRACTIONS} and position < 2)
+        if not (_fits(peak) or (may_be_tiny and peak < SMALLEST_PEAK)):
+            return True
+    return False
+
+
+def _is_coordinate_transform(op: Op) -> bool:
+    return op.type in ("Einsum", "Gemm", "MatMul") and op.multiply_adds <= _COORDINATE_DEPTH * op.outputs[0].size
+
+
+def _is_large_product(op: Op) -> bool:
+    """Itself a reduction, and where FP16 pays."""
+    if op.type not in CONTRACTIONS or _is_coordinate_transform(op):
+        return False
+    largest_operand = max(value.size for value in op.operands)
+    return op.multiply_adds > _SMALL_PRODUCT_MULTIPLY_ADDS or largest_operand > _SMALL_PRODUCT_OPERAND_ELEMENTS
+
+
+def _pin_backwards(
+    stage: StageGraph, exact_outputs: set[Value], peaks: Mapping[Value, float]
+) -> tuple[set[Op], set[Value]]:
+    """The operators that stay FP32, and the values that must reach them unrounded."""
+    pinned: set[Op] = set()
+    wanted = set(exact_outputs)
+    for op in reversed(stage.ops):
+        on_path = not _is_large_product(op) and not wanted.isdisjoint(op.outputs)
+        quantised = op.type in QUANTISERS or any(value.made_by("DequantizeLinear") for value in op.operands)
+        sensitive = op.operands[_SENSITIVE_OPERANDS[op.type]] if op.type in _SENSITIVE_OPERANDS else None
+        if sensitive and (sensitive.constant is None or op.type == "GridSample"):
+            pinned.add(op)
+            wanted.add(sensitive)
+        if on_path or quantised or decides(op) or op.type in {"Cast", *_ACCUMULATORS} or _out_of_range(op, peaks):
+            pinned.add(op)
+        if not quantised and op.type not in _REDUCTIONS and (on_path or decides(op)):
+            wanted.update(value for value in op.operands if value.dtype == "float32")
+    return pinned, wanted
+
+
+def _spread_forwards(stage: StageGraph, half_inputs: set[Value], pinned: set[Op]) -> tuple[set[Op], set[Value]]:
+    half_ops: set[Op] = set()
+    half_values = {value for value in half_inputs if value.dtype == "float32"}
+    for op in stage.ops:
+        starts = op.type in CONTRACTIONS and not _is_coordinate_transform(op)
+        if op not in pinned and (starts or not half_values.isdisjoint(op.operands)):
+            half_ops.add(op)
+            half_values.update(value for value in op.outputs if value.dtype == "float32")
+    return half_ops, half_values

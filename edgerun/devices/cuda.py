@@ -1,0 +1,195 @@
+"""One NVIDIA GPU through the driver API. Every CUDA call that edgerun makes is here or in `cuda_graph`."""
+
+import ctypes
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+
+from edgerun.devices.kernels import Launch
+from edgerun.errors import EngineError, InputError, first_line
+from edgerun.memory import SCRATCH_ALIGNMENT_BYTES, align
+from edgerun.plan import Array
+
+_SUCCESS = driver.CUresult.CUDA_SUCCESS
+_POLL_INTERVAL_S = 50e-6
+
+
+def call(function: Callable[..., Any], *arguments: Any) -> Any:
+    """A driver call's results, or an EngineError."""
+    status, *results = function(*arguments)
+    if status != _SUCCESS:
+        raise EngineError(f"{function.__name__} failed with {status.name}")
+    return results[0] if len(results) == 1 else results
+
+
+class KernelArguments:
+    """The array of pointers that the driver takes, and the 64-bit values behind it."""
+
+    def __init__(self, values: tuple[int, ...]) -> None:
+        self._values = (ctypes.c_uint64 * len(values))(*values)
+        first = ctypes.addressof(self._values)
+        self._pointers = (ctypes.c_void_p * len(values))(*range(first, first + 8 * len(values), 8))
+        self.address = ctypes.addressof(self._pointers)
+
+
+class CudaDevice:
+    kind = "cuda"
+
+    def __init__(self, index: int) -> None:
+        try:
+            call(driver.cuInit, 0)
+        except (RuntimeError, OSError) as error:
+            raise EngineError("no NVIDIA driver is installed") from error
+        except EngineError as error:
+            raise EngineError(f"no NVIDIA GPU is usable: {error}") from error
+        if not 0 <= index < (count := call(driver.cuDeviceGetCount)):
+            raise EngineError(f"there is no GPU {index}; the driver sees {count}")
+        handle, attributes = call(driver.cuDeviceGet, index), driver.CUdevice_attribute
+        self.index = index
+        self.name: str = call(driver.cuDeviceGetName, 256, handle).partition(b"\0")[0].decode()
+        self.driver_version: int = call(driver.cuDriverGetVersion)
+        self.cuda_version = f"{self.driver_version // 1000}.{self.driver_version % 1000 // 10}"
+        major, minor, self.multiprocessor_count = (
+            call(driver.cuDeviceGetAttribute, attribute, handle)
+            for attribute in (
+                attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                attributes.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+            )
+        )
+        self.architecture = f"sm_{major}{minor}"
+        # The context that torch and TensorRT use. It is never released: pinned outputs may outlive this object.
+        self.context = call(driver.cuDevicePrimaryCtxRetain, handle)
+        self._cleanup = ExitStack()
+        self._module: Any = None
+        with self.active():
+            self.stream = self.new_stream()
+            self._begin, self._end = self._new_event(), self._new_event()
+            self._handover = self._new_event(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        call(driver.cuCtxPushCurrent, self.context)
+        try:
+            yield
+        finally:
+            driver.cuCtxPopCurrent()
+
+    def own(self, handle: Any, destroy: Callable[[Any], Any]) -> Any:
+        self._cleanup.callback(destroy, handle)
+        return handle
+
+    def new_stream(self) -> int:
+        return int(
+            self.own(call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING), driver.cuStreamDestroy)
+        )
+
+    def _new_event(self, flags: int = 0) -> Any:
+        return self.own(call(driver.cuEventCreate, flags), driver.cuEventDestroy)
+
+    def allocate(self, size_bytes: int) -> int:
+        size_bytes += SCRATCH_ALIGNMENT_BYTES
+        address = self.own(call(driver.cuMemAlloc, size_bytes), driver.cuMemFree)
+        self.zero(int(address), size_bytes)
+        return align(int(address), SCRATCH_ALIGNMENT_BYTES)
+
+    def mirror(self, address: int, size_bytes: int) -> Array:
+        host = int(call(driver.cuMemHostAlloc, max(size_bytes, 1), 0))
+        memory = (ctypes.c_uint8 * size_bytes).from_address(host)
+        weakref.finalize(memory, _free_pinned, self.context, host).atexit = False
+        ctypes.memset(host, 0, size_bytes)
+        return np.asarray(memory)
+
+    def copy(self, target: int, source: int, size_bytes: int) -> None:
+        if size_bytes:
+            call(driver.cuMemcpyAsync, target, source, size_bytes, self.stream)
+
+    def zero(self, address: int, size_bytes: int) -> None:
+        if size_bytes:
+            call(driver.cuMemsetD8Async, address, 0, size_bytes, self.stream)
+
+    def synchronize(self) -> None:
+        call(driver.cuStreamSynchronize, self.stream)
+
+    def drain(self) -> None:
+        driver.cuStreamSynchronize(self.stream)
+
+    def begin_frame(self) -> None:
+        call(driver.cuEventRecord, self._begin, self.stream)
+
+    def end_frame(self) -> None:
+        call(driver.cuEventRecord, self._end, self.stream)
+
+    def wait_frame(self, timeout_s: float | None) -> float | None:
+        if timeout_s is not None:
+            give_up_s = time.monotonic() + timeout_s
+            while driver.cuEventQuery(self._end)[0] == driver.CUresult.CUDA_ERROR_NOT_READY:
+                if time.monotonic() >= give_up_s:
+                    return None
+                time.sleep(_POLL_INTERVAL_S)
+        call(driver.cuEventSynchronize, self._end)
+        return float(call(driver.cuEventElapsedTime, self._begin, self._end))
+
+    def order_streams(self, first: int, then: int) -> None:
+        """Later work in `then` waits for what `first` holds now."""
+        call(driver.cuEventRecord, self._handover, first)
+        call(driver.cuStreamWaitEvent, then, self._handover, 0)
+
+    def view(self, name: str, array: Any) -> tuple[int, tuple[int, ...], np.dtype[Any]]:
+        """The address, shape and type of a caller's device array. Our stream then waits for its producer."""
+        from cuda.core.utils import StridedMemoryView
+
+        try:
+            view = StridedMemoryView.from_any_interface(array, self.stream)
+            shape, dtype = tuple(view.shape), np.dtype(view.dtype)
+        except (BufferError, TypeError, ValueError, RuntimeError) as error:
+            raise InputError(f"'{name}' cannot be read as a device array: {first_line(error)}") from error
+        dense = [int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
+        if any(
+            extent > 1 and found != wanted
+            for extent, found, wanted in zip(shape, view.strides or dense, dense, strict=True)
+        ):
+            raise InputError(f"'{name}' is a device array that is not contiguous; make it contiguous first")
+        return int(view.ptr), shape, dtype
+
+    def load_kernels(self, cubin: bytes) -> None:
+        self._module = self.own(call(driver.cuModuleLoadData, cubin), driver.cuModuleUnload)
+
+    def function(self, name: str) -> Any:
+        return call(driver.cuModuleGetFunction, self._module, name.encode())
+
+    def launcher(self, launch: Launch) -> Callable[[], None]:
+        function, arguments = self.function(launch.kernel), KernelArguments(launch.arguments)
+
+        def enqueue() -> None:
+            call(
+                driver.cuLaunchKernel,
+                function,
+                launch.blocks,
+                1,
+                1,
+                launch.threads,
+                1,
+                1,
+                0,
+                self.stream,
+                arguments.address,
+                0,
+            )
+
+        return enqueue
+
+    def close(self) -> None:
+        with self.active():
+            self._cleanup.close()
+
+
+def _free_pinned(context: Any, address: int) -> None:
+    driver.cuCtxPushCurrent(context)
+    driver.cuMemFreeHost(address)
+    driver.cuCtxPopCurrent()

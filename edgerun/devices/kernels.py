@@ -1,0 +1,89 @@
+"""edgerun's own CUDA kernels: their source, and the launches that serve a copy, a fill or a kernel stage."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgerun.errors import EngineError
+from edgerun.plan import Stage
+
+# These three mirror the sources.
+BLOCK_THREADS = 256
+_TILE_ITEMS = 2048
+_CHUNK_BYTES = 16
+_MAX_BLOCKS = 4096  # elementwise kernels stride over the rest
+
+_SOURCE_FOLDER = Path(__file__).parent.parent / "kernels"
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: str
+    blocks: int
+    arguments: tuple[int, ...]
+    threads: int = BLOCK_THREADS
+
+
+def source() -> str:
+    paths = [_SOURCE_FOLDER / "common.cuh", *sorted(_SOURCE_FOLDER.glob("*.cu"))]
+    return "\n".join(path.read_text(encoding="utf-8") for path in paths)
+
+
+def compile_cubin(architecture: str) -> bytes:
+    """A cubin and not PTX, which a driver older than NVRTC would refuse. Needs no GPU."""
+    try:
+        from cuda.core import Program, ProgramOptions
+
+        return bytes(Program(source(), "c++", ProgramOptions(arch=architecture, std="c++17")).compile("cubin").code)
+    except Exception as error:  # cuda.core's errors share no public base
+        raise EngineError(
+            f"cannot compile the kernels for {architecture}: {error}; install edgerun[cuda12] or [cuda13]"
+        ) from error
+
+
+def _elementwise(kernel: str, count: int, *arguments: int) -> Launch:
+    return Launch(kernel, min(max(math.ceil(count / BLOCK_THREADS), 1), _MAX_BLOCKS), (*arguments, count))
+
+
+def copy(target: int, origin: int, size_bytes: int) -> Launch:
+    return _elementwise("copy_chunks", math.ceil(size_bytes / _CHUNK_BYTES), target, origin)
+
+
+def fill(target: int, size_bytes: int, pattern: int = 0) -> Launch:
+    """`pattern` is 64 bits."""
+    return _elementwise("fill_chunks", math.ceil(size_bytes / _CHUNK_BYTES), target, pattern)
+
+
+def _lines(stage: Stage) -> tuple[int, int, int]:
+    """A prefix sum's length, stride and number of tiles."""
+    shape = stage.inputs[0].shape
+    outer, length, stride = shape if len(shape) == 3 else (1, *shape, 1)
+    return length, stride, outer * stride * math.ceil(length / _TILE_ITEMS)
+
+
+def scratch_bytes(stage: Stage) -> int:
+    assert stage.kernel is not None
+    return 0 if stage.kernel.name == "scatter" else 8 * _lines(stage)[2]
+
+
+def stage_launches(stage: Stage, inputs: Sequence[int], outputs: Sequence[int], scratch: int) -> list[Launch]:
+    assert stage.kernel is not None
+    options = stage.kernel.options
+    if stage.kernel.name == "scatter":
+        table, updates = stage.outputs[0], stage.inputs[-1]
+        if "fill_bits" in options:
+            repeats = 1 if table.dtype == "int64" else (1 << 32) + 1
+            start = fill(outputs[0], table.size_bytes(), int(options["fill_bits"]) * repeats)
+        else:
+            start = copy(outputs[0], inputs[0], table.size_bytes())
+        kernel = f"scatter_{options['reduction']}_{table.dtype}"
+        return [start, _elementwise(kernel, math.prod(updates.shape), outputs[0], *inputs[-2:], table.shape[1])]
+
+    length, stride, tile_count = _lines(stage)
+    dtype, line = stage.inputs[0].dtype, (length, stride, int(options.get("reverse", 0)))
+    totals = Launch(f"tile_totals_{dtype}", tile_count, (inputs[0], scratch, *line))
+    if stage.kernel.name == "compact":
+        return [totals, Launch("compact", tile_count, (inputs[0], scratch, *outputs, length))]
+    sums = Launch(f"prefix_sum_{dtype}", tile_count, (inputs[0], scratch, *outputs, *line, int(options["exclusive"])))
+    return [totals, sums] if length > _TILE_ITEMS else [sums]

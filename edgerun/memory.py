@@ -1,0 +1,137 @@
+"""Lanes and the arena: which steps may run side by side, and where each tensor lives. Pure functions of the plan."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from edgerun.plan import Plan, Precision, Run, Step, While, reads, walk, writes
+
+ALIGNMENT_BYTES = 256  # TensorRT's rule for inputs and outputs
+SCRATCH_ALIGNMENT_BYTES = 512
+MAX_LANES = 4  # each costs its own scratch
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """For each top-level step, its lane and the steps it waits for. A body runs in order, in its step's lane."""
+
+    lanes: tuple[int, ...]
+    waits_for: tuple[tuple[int, ...], ...]
+    ancestors: tuple[int, ...]  # bit masks over the top-level steps
+
+
+@dataclass(frozen=True)
+class Arena:
+    offsets: dict[str, int]
+    size_bytes: int
+
+
+def align(size_bytes: int, alignment_bytes: int = ALIGNMENT_BYTES) -> int:
+    return -(-size_bytes // alignment_bytes) * alignment_bytes
+
+
+def schedule(plan: Plan) -> Schedule:
+    last_writer: dict[str, int] = {}
+    readers: defaultdict[str, set[int]] = defaultdict(set)
+    lane_ends: list[int] = []
+    lanes: list[int] = []
+    waits_for: list[tuple[int, ...]] = []
+    ancestors: list[int] = []
+
+    def ancestors_of(steps: Iterable[int]) -> int:
+        mask = 0
+        for step in steps:
+            mask |= ancestors[step]
+        return mask
+
+    for position, step in enumerate(plan.steps):
+        read = {tensor for inner in walk([step]) for tensor in reads(inner)}
+        written = {tensor for inner in walk([step]) for tensor in writes(inner)}
+        earlier = {last_writer[tensor] for tensor in read | written if tensor in last_writer}
+        for tensor in written:
+            earlier |= readers.pop(tensor, set())
+            last_writer[tensor] = position
+        for tensor in read - written:
+            readers[tensor].add(position)
+
+        behind = ancestors_of(earlier)
+        free = [lane for lane, end in enumerate(lane_ends) if end in earlier or behind >> end & 1]
+        if not free and len(lane_ends) < MAX_LANES:
+            lane = len(lane_ends)
+            lane_ends.append(position)
+        else:
+            lane = max(free, key=lane_ends.__getitem__) if free else lane_ends.index(min(lane_ends))
+            earlier.add(lane_ends[lane])
+            lane_ends[lane] = position
+        implied = ancestors_of(earlier)
+        lanes.append(lane)
+        waits_for.append(tuple(sorted(other for other in earlier if not implied >> other & 1)))
+        ancestors.append(implied | sum(1 << other for other in earlier))
+    return Schedule(tuple(lanes), tuple(waits_for), tuple(ancestors))
+
+
+def lane_scratch_bytes(plan: Plan, order: Schedule, stage_scratch_bytes: Callable[[str], int]) -> list[int]:
+    """Engines in one lane run one after another, so they share the largest scratch among them."""
+    sizes = [0] * (max(order.lanes, default=0) + 1)
+    for step, lane in zip(plan.steps, order.lanes, strict=True):
+        for run in walk([step]):
+            if isinstance(run, Run):
+                sizes[lane] = max(sizes[lane], align(stage_scratch_bytes(run.stage), SCRATCH_ALIGNMENT_BYTES))
+    return sizes
+
+
+def plan_arena(plan: Plan, order: Schedule, precision: Precision) -> Arena:
+    """Two tensors share bytes only if the schedule already puts every use of one before every use of the other."""
+    sizes = {name: align(tensor.size_bytes(precision)) for name, tensor in plan.tensors.items()}
+    offsets: dict[str, int] = {}
+    start = 0
+    # These outlive a frame. Results come first and together, so that one copy brings them to the host.
+    for name in dict.fromkeys([*plan.results, *plan.inputs.values(), *plan.constants]):
+        offsets[name] = start
+        start += sizes[name]
+
+    used, finished_before = _lifetimes(plan, order)
+    placed: list[str] = []
+    for name in sorted((name for name in used if name not in offsets), key=lambda name: -sizes[name]):
+        overlapping = (
+            other for other in placed if used[other] & ~finished_before[name] and used[name] & ~finished_before[other]
+        )
+        offset = start
+        for other in sorted(overlapping, key=offsets.__getitem__):
+            if offset + sizes[name] <= offsets[other]:
+                break
+            offset = max(offset, offsets[other] + sizes[other])
+        offsets[name] = offset
+        placed.append(name)
+    return Arena(offsets, max([start, *(offsets[name] + sizes[name] for name in placed)]))
+
+
+def _lifetimes(plan: Plan, order: Schedule) -> tuple[dict[str, int], dict[str, int]]:
+    """For each tensor, bit masks over all steps: those that use it, and those that end before its every use."""
+    used: defaultdict[str, int] = defaultdict(int)
+    finished_before: dict[str, int] = {}
+    top_level_masks: list[int] = []
+    count = 0
+
+    def visit(step: Step, finished: int) -> tuple[int, set[str]]:
+        nonlocal count
+        mask = 1 << count
+        count += 1
+        touched = {*reads(step), *writes(step)}
+        seen_earlier = set(used) if isinstance(step, While) else set()
+        for tensor in touched:
+            used[tensor] |= mask
+            finished_before[tensor] = finished_before.get(tensor, finished) & finished
+        for inner in getattr(step, "body", ()):
+            inner_mask, inner_touched = visit(inner, finished | mask)
+            mask |= inner_mask
+            touched |= inner_touched
+        # What a loop takes from outside must survive every trip.
+        for tensor in touched & seen_earlier:
+            used[tensor] |= mask
+        return mask, touched
+
+    for step, ancestors in zip(plan.steps, order.ancestors, strict=True):
+        finished = sum(mask for position, mask in enumerate(top_level_masks) if ancestors >> position & 1)
+        top_level_masks.append(visit(step, finished)[0])
+    return used, finished_before

@@ -1,0 +1,62 @@
+"""A frame's route, kept as int32 words that either executor fills."""
+
+from collections.abc import Sequence
+
+from edgerun.plan import If, Plan, Step, While, reads, walk
+
+
+class RouteTable:
+    """Each If and While has a word that counts its body's runs.
+
+    A second word holds, for a loop, its trips since it was entered, and for the arms of a switch, which share it,
+    the last one's label plus one.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        controls = [step for step in walk(plan.steps) if isinstance(step, If | While)]
+        # By identity: two steps may be equal and still be apart.
+        self._count_words = {id(step): word for word, step in enumerate(controls)}
+        self._extra_words: dict[int | str, int] = {}
+        for step in controls:
+            if isinstance(step, While) or step.kind == "arm":
+                self._extra_words.setdefault(_extra_key(step), len(controls) + len(self._extra_words))
+        self.word_count = len(controls) + len(self._extra_words)
+        self._counted = [
+            (step.name, word) for word, step in enumerate(controls) if isinstance(step, While) or step.kind == "gate"
+        ]
+        self._chosen = [(name, word) for name, word in self._extra_words.items() if isinstance(name, str)]
+        self._readers: dict[str, set[int | None]] = {tensor: set() for tensor in plan.inputs.values()}
+        self._find_readers(plan.steps, None)
+
+    def count_word(self, step: If | While) -> int:
+        return self._count_words[id(step)]
+
+    def extra_word(self, step: If | While) -> int:
+        return self._extra_words[_extra_key(step)]
+
+    def route(self, words: Sequence[int]) -> dict[str, int]:
+        """Gate or loop name -> times it ran; switch name -> index; pruning name -> bucket size."""
+        route: dict[str, int] = {}
+        for name, word in self._counted:
+            route[name] = route.get(name, 0) + words[word]
+        for name, word in self._chosen:
+            if words[word]:
+                route[name] = words[word] - 1
+        return route
+
+    def always_reads(self, input_tensor: str) -> bool:
+        return None in self._readers[input_tensor]
+
+    def did_read(self, input_tensor: str, words: Sequence[int]) -> bool:
+        return any(word is None or words[word] for word in self._readers[input_tensor])
+
+    def _find_readers(self, steps: Sequence[Step], enclosing_word: int | None) -> None:
+        for step in steps:
+            for tensor in self._readers.keys() & reads(step):
+                self._readers[tensor].add(enclosing_word)
+            if isinstance(step, If | While):
+                self._find_readers(step.body, self.count_word(step))
+
+
+def _extra_key(step: If | While) -> int | str:
+    return step.name if isinstance(step, If) else id(step)

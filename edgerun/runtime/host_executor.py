@@ -1,0 +1,89 @@
+"""Walks the plan and reads each predicate on the host: for the CPU, old drivers and uncapturable engines."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from edgerun.backends.base import Call
+from edgerun.plan import Array, Copy, If, Run, Step, While
+from edgerun.runtime.workspace import Workspace
+
+
+class HostExecutor:
+    name = "host"
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._zeros = [0] * workspace.routes.word_count
+        self._words = list(self._zeros)
+        self._flag: Array | None = None
+        workspace.warm(record=False)
+        self._calls = self._compile(workspace.plan.steps)
+
+    def launch(self) -> None:
+        self._words[:] = self._zeros
+        for call in self._calls:
+            call()
+
+    def route_words(self, downloaded: Array) -> list[int]:
+        return self._words
+
+    def _compile(self, steps: Sequence[Step]) -> list[Call]:
+        """Steps become closures once, so that a frame spends no time on looking anything up."""
+        space, calls = self._workspace, []
+        for step in steps:
+            if isinstance(step, Run):
+                calls.append(space.calls[step.name])
+            elif isinstance(step, Copy):
+                calls.append(
+                    partial(
+                        space.device.copy,
+                        space.address(step.target),
+                        space.address(step.source),
+                        space.size_bytes(step.source),
+                    )
+                )
+            else:
+                calls.append(self._if(step) if isinstance(step, If) else self._while(step))
+        return calls
+
+    def _reader(self, tensor: str, index: int) -> Callable[[], int]:
+        device, address = self._workspace.device, self._workspace.address(tensor) + index
+        if device.kind == "cpu":
+            return partial(device.mirror(address, 1).data.__getitem__, 0)
+        flag = self._flag = device.mirror(address, 1) if self._flag is None else self._flag
+
+        def download() -> int:
+            device.copy(flag.ctypes.data, address, 1)
+            device.synchronize()
+            return int(flag[0])
+
+        return download
+
+    def _if(self, step: If) -> Call:
+        read, body, words = self._reader(step.predicate, step.index), self._compile(step.body), self._words
+        routes, wanted = self._workspace.routes, step.kind != "else"
+        count, choice = routes.count_word(step), routes.extra_word(step) if step.kind == "arm" else None
+
+        def run() -> None:
+            if bool(read()) == wanted:
+                words[count] += 1
+                if choice is not None:
+                    words[choice] = step.label + 1
+                for call in body:
+                    call()
+
+        return run
+
+    def _while(self, step: While) -> Call:
+        read, body, words = self._reader(step.predicate, 0), self._compile(step.body), self._words
+        count = self._workspace.routes.count_word(step)
+
+        def run() -> None:
+            for _ in range(step.max_trips):
+                if not read():
+                    break
+                words[count] += 1
+                for call in body:
+                    call()
+
+        return run

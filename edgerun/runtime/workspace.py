@@ -1,0 +1,71 @@
+"""A plan laid out on a device: the arena, the scratch, and each stage bound to its addresses and warmed."""
+
+import numpy as np
+
+from edgerun import memory
+from edgerun.backends.base import Call, Engine, Site
+from edgerun.devices import upload
+from edgerun.plan import Copy, Run, walk
+from edgerun.route import RouteTable
+
+WORD_BYTES = 4
+
+
+class Workspace:
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.device, self.plan = engine, engine.device, engine.bundle.plan
+        plan = self.plan
+        self.schedule = memory.schedule(plan)
+        self.arena = memory.plan_arena(plan, self.schedule, engine.precision)
+        self.routes = RouteTable(plan)
+        self.scratch_bytes = memory.lane_scratch_bytes(plan, self.schedule, engine.prepare)
+        # The route's words stand just before the results, so that one copy brings both to the host.
+        self.words_bytes = memory.align(self.routes.word_count * WORD_BYTES)
+        self.words_address = self.device.allocate(self.words_bytes + self.arena.size_bytes)
+        scratch = [self.device.allocate(size_bytes) for size_bytes in self.scratch_bytes]
+        self.sites = {
+            run.name: Site(
+                run, tuple(map(self.address, run.inputs)), tuple(map(self.address, run.outputs)), scratch[lane], lane
+            )
+            for step, lane in zip(plan.steps, self.schedule.lanes, strict=True)
+            for run in walk([step])
+            if isinstance(run, Run)
+        }
+        self.calls: dict[str, Call] = {name: engine.bind(site) for name, site in self.sites.items()}
+        self.load_constants(list(plan.constants))
+
+    def address(self, tensor: str) -> int:
+        return self.words_address + self.words_bytes + self.arena.offsets[tensor]
+
+    def size_bytes(self, tensor: str) -> int:
+        return self.plan.tensors[tensor].size_bytes(self.engine.precision)
+
+    def word_address(self, word: int) -> int:
+        return self.words_address + word * WORD_BYTES
+
+    def copy(self, target: str, source: str) -> None:
+        self.device.copy(self.address(target), self.address(source), self.size_bytes(source))
+
+    def load_constants(self, tensors: list[str]) -> None:
+        for name in tensors:
+            tensor = self.plan.tensors[name]
+            array = self.engine.bundle.array(self.plan.constants[name], tensor)
+            upload(self.device, self.address(name), np.asarray(array, tensor.numpy_dtype(self.engine.precision)))
+
+    def warm(self, record: bool) -> dict[str, int]:
+        """Run every step once on the first example, whatever the predicates say. Returns the stages' CUDA graphs.
+
+        A stage is recorded right after it ran: later steps reuse its inputs' bytes, and recording may run it again.
+        """
+        bundle, graphs = self.engine.bundle, {}
+        for name, array in bundle.example_inputs(bundle.manifest.examples[0]).items():
+            upload(self.device, self.address(self.plan.inputs[name]), array)
+        for step in walk(self.plan.steps):
+            if isinstance(step, Copy):
+                self.copy(step.target, step.source)
+            elif isinstance(step, Run):
+                self.calls[step.name]()
+                if record:
+                    graphs[step.name] = self.engine.record(self.sites[step.name], self.calls[step.name])
+        self.device.synchronize()
+        return graphs

@@ -1,0 +1,40 @@
+// table[rows[i]] = reduce(table[rows[i]], updates[i]), for rows of `width` numbers. Export has clamped the rows.
+// Float sums arrive in any order, so their last bits may differ from run to run.
+
+template <typename T> struct Word { typedef unsigned int Bits; };
+template <> struct Word<int64> { typedef unsigned long long Bits; };
+
+struct Reduce_mul { template <typename T> __device__ static T of(T a, T b) { return a * b; } };
+struct Reduce_max { template <typename T> __device__ static T of(T a, T b) { return b > a || b != b ? b : a; } };
+struct Reduce_min { template <typename T> __device__ static T of(T a, T b) { return b < a || b != b ? b : a; } };
+struct Reduce_add {};
+
+template <typename Reduce, typename T> __device__ void reduce_into(Reduce, T *target, T update) {
+    typedef typename Word<T>::Bits Bits;
+    union { T number; Bits bits; } seen, wanted;
+    seen.bits = *(volatile Bits *)target;
+    for (;;) {
+        wanted.number = Reduce::of(seen.number, update);
+        if (wanted.bits == seen.bits) return;
+        Bits found = atomicCAS((Bits *)target, seen.bits, wanted.bits);
+        if (found == seen.bits) return;
+        seen.bits = found;
+    }
+}
+
+// Zeros are skipped: padding points all land on one spare row, where their atomics would queue.
+__device__ void reduce_into(Reduce_add, float32 *target, float32 update) { if (update != 0) atomicAdd(target, update); }
+__device__ void reduce_into(Reduce_add, int32 *target, int32 update) { if (update != 0) atomicAdd(target, update); }
+__device__ void reduce_into(Reduce_add, int64 *target, int64 update) {
+    if (update != 0) atomicAdd((unsigned long long *)target, (unsigned long long)update);
+}
+
+#define SCATTER(reduction, T)                                                                              \
+    KERNEL scatter_##reduction##_##T(T *table, const int64 *rows, const T *updates, int64 width, int64 count) { \
+        FOR_EACH(i, count) reduce_into(Reduce_##reduction(), table + rows[i / width] * width + i % width, updates[i]); \
+    }
+#define SCATTERS(T) SCATTER(add, T) SCATTER(mul, T) SCATTER(max, T) SCATTER(min, T)
+
+SCATTERS(float32)
+SCATTERS(int32)
+SCATTERS(int64)
