@@ -20,6 +20,8 @@ def _options(threaded: bool) -> Any:
     options.log_severity_level = _FATAL_ONLY
     # Each session has a pool of its own, which would keep spinning while the next stage needs the cores.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Its faster INT8 kernels saturate on x86 processors without VNNI.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     if not threaded:
         options.intra_op_num_threads = 1
     return options

@@ -45,6 +45,11 @@ def _plain(function: Callable[..., Tensor]) -> Operator:
     return lambda node, *inputs: function(*inputs)
 
 
+def _widened(x: Tensor) -> Tensor:
+    """Sums of FP16 values are made in FP32."""
+    return x.float() if x.dtype == torch.float16 else x
+
+
 def _variadic(function: Callable[[Tensor, Tensor], Tensor]) -> Operator:
     return lambda node, *inputs: reduce(function, inputs)
 
@@ -53,7 +58,9 @@ def _reduction(function: Callable[[Tensor, list[int]], Tensor]) -> Operator:
     def apply(node: Node, x: Tensor, axes: Tensor | None = None) -> Tensor:
         chosen = node.setting(1) or ([] if node.get("noop_with_empty_axes") else range(x.dim()))
         # A leading axis of one keeps the list from being empty, which torch reads as all axes.
-        return function(x[None], [0, *(axis % x.dim() + 1 for axis in chosen)]).to(x.dtype).reshape(node.shape)
+        return (
+            function(_widened(x)[None], [0, *(axis % x.dim() + 1 for axis in chosen)]).to(x.dtype).reshape(node.shape)
+        )
 
     return apply
 
@@ -93,9 +100,9 @@ def _lp_normalise(node: Node, x: Tensor) -> Tensor:
 
 def _local_response_norm(node: Node, x: Tensor) -> Tensor:
     size = node.get("size")
-    squares = _pad(x * x, {1: ((size - 1) // 2, size // 2)}).unfold(1, size, 1).sum(-1)
+    squares = _pad(_widened(x).square(), {1: ((size - 1) // 2, size // 2)}).unfold(1, size, 1).sum(-1)
     scaled: Tensor = x / (node.get("bias", 1.0) + node.get("alpha", 1e-4) / size * squares) ** node.get("beta", 0.75)
-    return scaled
+    return scaled.to(x.dtype)
 
 
 def _quantisation_scale(node: Node, x: Tensor, scale: Tensor) -> Tensor:
@@ -111,7 +118,10 @@ def _quantisation_scale(node: Node, x: Tensor, scale: Tensor) -> Tensor:
 
 def _pad(x: Tensor, amounts: dict[int, tuple[int, int]], value: float = 0) -> Tensor:
     flat = [amount for axis in reversed(range(x.dim())) for amount in amounts.get(axis, (0, 0))]
-    return functional.pad(x, flat, value=value) if any(flat) else x
+    # Growing first, since a negative amount may cut into what the other side adds.
+    for part in ([max(amount, 0) for amount in flat], [min(amount, 0) for amount in flat]):
+        x = functional.pad(x, part, value=value) if any(part) else x
+    return x
 
 
 def _window(node: Node, rank: int) -> tuple[list[int], list[int]]:
@@ -371,7 +381,7 @@ OPERATORS: dict[str, Operator] = {
     "LayerNormalization": _layer_norm,
     "LeakyRelu": lambda node, x: functional.leaky_relu(x, node.get("alpha", 0.01)),
     "LessOrEqual": _plain(torch.le),
-    "LogSoftmax": lambda node, x: x.log_softmax(node.get("axis", -1)),
+    "LogSoftmax": lambda node, x: _widened(x).log_softmax(node.get("axis", -1)).to(x.dtype),
     "LpNormalization": _lp_normalise,
     "Max": _variadic(torch.maximum),
     "MaxPool": _pool("max"),

@@ -65,9 +65,14 @@ def complete_examples(inputs: Any, interface: Interface, declared: Mapping[str, 
             default = Tensor(np.shape(value), budget_type if name == BUDGET_INPUT else "int32")
             tensor = declared.get(name, default)
             arrays[name] = np.full(tensor.shape, value, tensor.dtype)
+        if empty := [name for name, array in arrays.items() if array.size == 0]:
+            raise InputError(f"the example of '{empty[0]}' is empty; give an input of varying length a capacity")
         if examples and _types(arrays) != _types(examples[0]):
             raise InputError(f"the examples must agree, but one has {_types(examples[0])} and another {_types(arrays)}")
         examples.append(arrays)
+    # The cheapest budget takes another route, whose ranges FP16 must hold too.
+    if len(interface.budgets) > 1 and not any(BUDGET_INPUT in example for example in given):
+        examples.append({**examples[0], BUDGET_INPUT: np.full_like(examples[0][BUDGET_INPUT], interface.budgets[0])})
     return examples
 
 

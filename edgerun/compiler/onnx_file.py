@@ -29,6 +29,10 @@ def read_onnx(path: Path) -> ir.Model:
         raise InputError(f"{path} or its external weights are not valid ONNX: {first_line(error)}") from error
     if not model.graph.outputs:
         raise InputError(f"{path} is not an ONNX model: it has no outputs")
+    try:
+        model.graph.sort()  # some quantisers leave nodes out of order
+    except ValueError as error:
+        raise InputError(f"{path} is not valid ONNX: {error}") from error
     opset = model.opset_imports.get("", OPSET)
     if opset < OPSET:
         logging.getLogger(version_converter.__name__).setLevel(logging.ERROR)  # it warns on every old opset

@@ -300,6 +300,8 @@ def _scatter_elements(build: Builder, call: Call) -> list[Value]:
 
 def _reduce_into_rows(build: Builder, data: Value, rows: Value, updates: Value, reduction: str) -> Value:
     """The scatter kernel's form: `data[rows[i]] = reduction(data[rows[i]], updates[i])` on matrices."""
+    if reduction not in ("add", "max", "min", "mul"):
+        raise build.refuse("Scatter", f"has the reduction '{reduction}'; write it with add, max, min or mul")
     if updates.size == 0:
         return data
     width = updates.size // rows.size

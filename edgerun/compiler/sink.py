@@ -1,11 +1,11 @@
 """Moves the nodes between markers into standard ONNX If and Loop nodes. The result runs in stock ONNX Runtime."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 import onnx
 import onnx_ir as ir
-from onnx_ir.passes.common import NameFixPass
 
 from edgerun import markers
 from edgerun.compiler import pin
@@ -66,7 +66,19 @@ def sink(model: ir.Model) -> None:
         function = ir.serde.deserialize_function(onnx.parser.parse_function(text))
         model.functions[function.identifier()] = function
     model.opset_imports[markers.DOMAIN] = 1
-    NameFixPass()(model)
+    _number_values(model)
+
+
+def _number_values(model: ir.Model) -> None:
+    """ONNX wants a value's name unique across all nested graphs. The user's inputs and outputs keep theirs."""
+    ports = {*model.graph.inputs, *model.graph.outputs}
+    numbers = itertools.count()
+    for graph in model.graphs():
+        for node in graph:
+            node.name = f"node_{node.op_type}_{next(numbers)}"
+        for value in [*graph.inputs, *(value for node in graph for value in node.outputs)]:
+            if value not in ports:
+                value.name = f"%{next(numbers)}"
 
 
 def _remove_dead_nodes(graph: ir.Graph) -> None:

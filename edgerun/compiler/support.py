@@ -111,7 +111,7 @@ def _unsupported_form(op: Op) -> str | None:
             return f"needs a constant as operand {position}"
     for name, values in _ATTRIBUTE_VALUES.get(op.type, {}).items():
         if op.attributes.get(name, values[0]) not in values:
-            return f"has {name}={op.attributes[name]}, which TensorRT 10.3 lacks; use {values[0]}"
+            return f"has {name}={op.attributes[name]}, which edgerun does not run on TensorRT; use {values[0]}"
     if any(len(value.shape) > MAX_RANK for value in [*op.operands, *op.outputs]):
         return f"has more than {MAX_RANK} axes, TensorRT's limit; merge some with a reshape"
     if op.type == "TopK" and (k := op.outputs[0].shape[op.attributes.get("axis", -1)]) > MAX_TOP_K:
