@@ -25,7 +25,7 @@ class Cascade(nn.Module):
     def forward(self, image: Tensor, threshold: Tensor) -> dict[str, Tensor]:
         """`image` is uint8 RGB, (1, 224, 224, 3). The ViT runs when the ResNet's confidence is under `threshold`."""
         first = self.resnet(((image.float() - self.mean) / self.deviation).permute(0, 3, 1, 2)).logits
-        unsure = first.softmax(-1).amax() < threshold
+        unsure = first.softmax(-1).max() < threshold
         return {"logits": gated(unsure, self._second_opinion, image, name="vit", otherwise=first)}
 
     def _second_opinion(self, image: Tensor) -> Tensor:

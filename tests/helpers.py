@@ -1,4 +1,5 @@
 import ctypes
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -64,6 +65,7 @@ def poison_temporaries(runtime):
         ctypes.memset(space.address(name), 0xFF, space.size_bytes(name))
 
 
-def command(*arguments, cwd=ROOT):
+def command(*arguments):
     """Runs Python in a process of its own, as a user would."""
-    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, cwd=cwd)
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, env=environment)

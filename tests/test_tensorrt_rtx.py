@@ -6,11 +6,11 @@ import pytest
 import torch
 from helpers import assert_same, eager, floats
 from models_in_onnx import GATED_INPUTS, gated_model
-from onnx.reference import ReferenceEvaluator
 from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
 from programs import RandomModule, random_frames, random_onnx_model
 
 import edgerun
+from edgerun.backends.onnx_runtime import plain_session
 from edgerun.bundle import open_bundle
 from edgerun.compiler import to_onnx
 from edgerun.nn import check, gated
@@ -93,11 +93,10 @@ def test_an_int8_model_keeps_its_pairs_with_their_operator_and_builds(tmp_path):
         producers = {node.output[0]: node.op_type for node in nodes}
         fed_by += [[producers.get(name) for name in node.input[:2]] for node in nodes if node.op_type == "Conv"]
     assert fed_by.count(["DequantizeLinear"] * 2) == 2 and len(fed_by) == 3
+    expected = {"output": plain_session(str(source), threaded=False).run(None, inputs)[0]}  # Q/DQ as written, unfused
     for engine in ("onnxruntime", "torch"):
         with edgerun.load(bundle, engine=engine, device="cpu") as runtime:
-            assert_same(
-                runtime.run(inputs).outputs, {"output": ReferenceEvaluator(str(source)).run(None, inputs)[0]}, 2e-2
-            )
+            assert_same(runtime.run(inputs).outputs, expected, 2e-2)
 
     with pytest.raises(edgerun.ExportError, match="not symmetric INT8"):
         edgerun.export(quantised(tmp_path, inputs, activation_type=QuantType.QUInt8), tmp_path / "m", inputs)

@@ -1,6 +1,8 @@
 """ONNX Runtime: the engine for the CPU, and for a GPU under host dispatch. It also computes the references."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import onnxruntime as ort
@@ -25,6 +27,14 @@ def _options(threaded: bool) -> Any:
     if not threaded:
         options.intra_op_num_threads = 1
     return options
+
+
+@cache
+def _register_shared_scratch() -> None:
+    """One arena for all stages, where each would keep its own peak. Only sessions that ask for it use it."""
+    memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    with suppress(Exception):  # the application has registered its own, which serves as well
+        ort.create_and_register_allocator(memory, ort.OrtArenaCfg({}))
 
 
 def _session(model: str | bytes, options: Any, provider: Any = "CPUExecutionProvider") -> Any:
@@ -71,6 +81,9 @@ class OnnxRuntimeEngine(Engine):
         large = facts.multiply_adds >= _THREADED_MULTIPLY_ADDS or moved_bytes >= _THREADED_BYTES
         # Its threaded ScatterND loses updates that hit the same row.
         options = _options(threaded=large and not facts.kernel)
+        _register_shared_scratch()
+        options.add_session_config_entry("session.use_env_allocators", "1")
+        options.enable_mem_pattern = False  # one block for a whole stage would not fit the holes that others leave
         provider: Any = "CPUExecutionProvider"
         if self.device.kind == "cuda":
             provider = (
