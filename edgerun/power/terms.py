@@ -1,0 +1,88 @@
+"""What the governor is told and what it answers. A budget is an index into the bundle's budgets, cheapest first."""
+
+import math
+from dataclasses import dataclass
+from enum import Enum
+
+from msgspec import Struct
+
+from edgerun.errors import InputError
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    deadline_ms: float | None = None  # from a frame's arrival
+    power_cap_w: float | None = None
+    temp_limit_c: float | None = None
+    rate_hz: float | None = None  # a frame must also fit its period, or frames would queue
+    min_budget: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("deadline_ms", "power_cap_w", "temp_limit_c", "rate_hz"):
+            if (value := getattr(self, name)) is not None:
+                _require_positive(name, value)
+
+
+@dataclass(frozen=True, slots=True)
+class Calibration:
+    """One device in one power mode. Each field has a value for each budget."""
+
+    worst_ms: tuple[float, ...]  # the slowest route that the budget allows
+    mandatory_ms: tuple[float, ...]  # that route with every optional gate closed; `worst_ms` if there is no guard
+    power_w: tuple[float, ...] | None = None  # the mean at the real frame rate
+
+    def __post_init__(self) -> None:
+        for name in ("worst_ms", "mandatory_ms", "power_w"):
+            if (values := getattr(self, name)) is None:
+                continue
+            if not values or len(values) != len(self.worst_ms):
+                raise InputError(f"a calibration needs one {name} for each budget; found {len(values)}")
+            for value in values:
+                _require_positive(name, value)
+
+
+class Observation(Struct, frozen=True):
+    """A finished frame, whoever chose its budget."""
+
+    time_ns: int  # when it finished, on the monotonic clock
+    budget: int
+    latency_ms: float  # from launch to finish
+    calibrated_ms: float  # of the route that it really took, in the calibration that the decision named
+    waited_ms: float = 0.0  # from arrival to launch
+    cut: bool = False  # the deadline guard closed a gate
+
+
+class Reason(str, Enum):
+    """Why the budget is no larger."""
+
+    LARGEST = "largest"
+    MANUAL = "manual"
+    DEADLINE = "deadline"
+    RATE = "rate"
+    CUT = "cut"
+    POWER = "power"
+    TEMPERATURE = "temperature"
+    HYSTERESIS = "hysteresis"
+    LEARNING = "learning"
+    POWER_UNKNOWN = "power unknown"
+    TEMPERATURE_UNKNOWN = "temperature unknown"
+    DEADLINE_AT_RISK = "deadline at risk"  # the smallest budget fits only with optional gates closed
+    DEADLINE_UNMET = "deadline unmet"
+    RATE_UNMET = "rate unmet"
+    POWER_UNMET = "power unmet"
+    TEMPERATURE_UNMET = "temperature unmet"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+class Decision(Struct, frozen=True):
+    budget: int
+    reason: Reason
+    slowdown: float  # margin included; the guard multiplies its reserves by it
+    calibration: str | None  # the mode whose calibration `slowdown` refers to: the current one, if it has one
+
+
+def _require_positive(name: str, value: float) -> None:
+    if not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise InputError(f"{name} must be a positive number; found {value!r}")
