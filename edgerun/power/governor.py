@@ -12,12 +12,11 @@ Both steps are pure: they read no clock and no sensor, and change nothing that t
 
 import math
 from collections.abc import Mapping
-from operator import itemgetter
 
 from msgspec import Struct, structs
 
 from edgerun.errors import InputError
-from edgerun.power.envelope import Draw, Heat, loads_of
+from edgerun.power.envelope import Draw, Heat, clamp, loads_of
 from edgerun.power.sample import STALE_AFTER_NS, UNKNOWN, Sample, fresh
 from edgerun.power.slowdown import FEWEST_FRAMES, LEAST_MARGIN, Slowdown
 from edgerun.power.terms import Calibration, Decision, Limits, Observation, Reason
@@ -27,7 +26,6 @@ _RISE_MARGIN = 1.01  # a larger budget must fit with this much to spare
 _PAUSE_NS = 100_000_000
 _PAUSE_GAPS = 3  # a pause is also this many times the gap before it, so a slow steady rate is none
 _SETUP_GAIN = 0.25
-_BUDGET = itemgetter(0)
 
 
 class _Device(Struct, frozen=True):
@@ -101,7 +99,7 @@ class Governor:
             budget, reason = self._choose(state, now_ns)
         else:
             self._require_budget(budget)
-            reason = Reason.MANUAL
+            reason = "manual"
         return Decision(budget, reason, slowdown.bound, device.calibration), state
 
     def observe(self, state: State, frame: Observation) -> State:
@@ -117,9 +115,9 @@ class Governor:
             slowdown = slowdown.after(ratio, frame.time_ns)
             setup_ms += _SETUP_GAIN * (max(frame.waited_ms - state.waited_ms, 0.0) - setup_ms)
             if frame.cut:
-                hold = _Hold(frame.budget - 1, Reason.CUT, frame.time_ns + _HOLD_NS)
+                hold = _Hold(frame.budget - 1, "cut", frame.time_ns + _HOLD_NS)
             elif frame.budget < last.budget and not state.manual:
-                hold = _Hold(frame.budget, Reason.HYSTERESIS, frame.time_ns + _HOLD_NS)
+                hold = _Hold(frame.budget, "hysteresis", frame.time_ns + _HOLD_NS)
         return State(device, _Frames(frame.budget, frame.time_ns, gap_ns, setup_ms, hold), slowdown)
 
     def _sense(self, device: _Device, slowdown: Slowdown, sample: Sample, budget: int) -> tuple[_Device, Slowdown]:
@@ -137,7 +135,7 @@ class Governor:
                 slowdown = slowdown.scaled(max(change, math.sqrt(change)))
             gpu_cap_mhz = sample.gpu_cap_mhz
 
-        elapsed_s = min(max(sample.time_ns - last.time_ns, 0), STALE_AFTER_NS) / 1e9
+        elapsed_s = clamp(sample.time_ns - last.time_ns, 0, STALE_AFTER_NS) / 1e9
         load = self._loads[calibration][budget]
         if sample.power_w is None or self.limits.power_cap_w is None:
             draw = None
@@ -155,44 +153,46 @@ class Governor:
         return _Device(sample, mode, calibration, gpu_cap_mhz, draw, heat), slowdown
 
     def _choose(self, state: State, now_ns: int) -> tuple[int, Reason]:
-        """The lowest of the limits' ceilings. One below the minimum budget means that its limit cannot be met."""
-        device, frames, slowdown = state.device, state.frames, state.slowdown
-        limits, table = self.limits, self._calibrations[device.calibration]
-        smallest = limits.min_budget
-        ceilings = [(self._largest, Reason.LARGEST)]
+        """Each limit in turn may lower the budget. One that the minimum budget cannot meet ends the search."""
+        device, frames, slowdown, limits = state.device, state.frames, state.slowdown, self.limits
+        table, smallest, budget = self._calibrations[device.calibration], limits.min_budget, self._largest
+        reason: Reason = "largest"
         if device.mode != device.calibration:
             if len(slowdown.ratios) < FEWEST_FRAMES:
-                return smallest, Reason.LEARNING
-            ceilings.append((frames.budget + 1, Reason.LEARNING))
+                return smallest, "learning"
+            if frames.budget + 1 < budget:
+                budget, reason = frames.budget + 1, "learning"
         if limits.temp_limit_c is not None:
-            ceiling = device.heat.ceiling(self._largest + 1, limits.temp_limit_c) if device.heat else None
-            if ceiling is None or ceiling < 0:
-                return smallest, Reason.TEMPERATURE_UNKNOWN if ceiling is None else Reason.TEMPERATURE_UNMET
-            ceilings.append((ceiling, Reason.TEMPERATURE))
+            if device.heat is None or device.heat.temp_c > limits.temp_limit_c:
+                return smallest, "temperature unknown" if device.heat is None else "temperature unmet"
+            if (ceiling := device.heat.ceiling(self._largest + 1, limits.temp_limit_c)) < budget:
+                budget, reason = ceiling, "temperature"
         if limits.power_cap_w is not None:
-            loads = self._loads[device.calibration][smallest:]
-            ceiling = device.draw.ceiling(loads, limits.power_cap_w) if device.draw else None
-            if ceiling is None or ceiling < 0:
-                return smallest, Reason.POWER_UNKNOWN if ceiling is None else Reason.POWER_UNMET
-            ceilings.append((smallest + ceiling, Reason.POWER))
+            if device.draw is None:
+                return smallest, "power unknown"
+            ceiling = smallest + device.draw.ceiling(self._loads[device.calibration][smallest:], limits.power_cap_w)
+            if ceiling < smallest:
+                return smallest, "power unmet"
+            if ceiling < budget:
+                budget, reason = ceiling, "power"
         if limits.deadline_ms is not None:
             room_ms = (limits.deadline_ms - state.waited_ms - frames.setup_ms) / slowdown.bound
             ceiling = _largest_within(self._planned_ms[device.calibration], room_ms, frames.budget)
             if ceiling < smallest:
-                reachable = table.mandatory_ms[smallest] <= room_ms
-                return smallest, Reason.DEADLINE_AT_RISK if reachable else Reason.DEADLINE_UNMET
-            ceilings.append((ceiling, Reason.DEADLINE))
+                return smallest, "deadline at risk" if table.mandatory_ms[smallest] <= room_ms else "deadline unmet"
+            if ceiling < budget:
+                budget, reason = ceiling, "deadline"
         if limits.rate_hz is not None:
             # One frame may overrun its period if the next makes up for it, so noise needs no margin here.
             room_ms = (1000 / limits.rate_hz - frames.setup_ms) * LEAST_MARGIN / slowdown.bound
             ceiling = _largest_within(table.worst_ms, room_ms, frames.budget)
             if ceiling < smallest:
-                return smallest, Reason.RATE_UNMET
-            ceilings.append((ceiling, Reason.RATE))
-        if frames.hold and now_ns < frames.hold.until_ns:
-            ceilings.append((frames.hold.ceiling, frames.hold.reason))
-        budget, reason = min(ceilings, key=_BUDGET)
-        return max(budget, smallest), reason
+                return smallest, "rate unmet"
+            if ceiling < budget:
+                budget, reason = ceiling, "rate"
+        if frames.hold and now_ns < frames.hold.until_ns and frames.hold.ceiling < budget:
+            budget, reason = frames.hold.ceiling, frames.hold.reason
+        return budget if budget > smallest else smallest, reason
 
     def _require_budget(self, budget: int) -> None:
         if not 0 <= budget <= self._largest:
@@ -207,7 +207,7 @@ def _planned_ms(calibration: Calibration) -> tuple[float, ...]:
 
 def _largest_within(latencies_ms: tuple[float, ...], room_ms: float, current: int) -> int:
     """-1 when none fits. Measured latencies need not rise with the budget, so this is no bisection."""
-    for budget in range(len(latencies_ms) - 1, -1, -1):
-        if latencies_ms[budget] * (_RISE_MARGIN if budget > current else 1.0) <= room_ms:
-            return budget
-    return -1
+    budget = len(latencies_ms) - 1
+    while budget >= 0 and latencies_ms[budget] * (_RISE_MARGIN if budget > current else 1.0) > room_ms:
+        budget -= 1
+    return budget

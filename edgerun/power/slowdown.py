@@ -23,10 +23,11 @@ class Slowdown(Struct, frozen=True):
     bound: float = LEAST_MARGIN
 
     def after(self, ratio: float, time_ns: int) -> "Slowdown":
-        count = len(self.ratios) + 1
-        expired = min(bisect_left(self.times_ns, time_ns - WINDOW_NS), count - FEWEST_FRAMES)
-        first = max(expired, count - _MOST_FRAMES, 0)
-        return _over((*self.ratios[first:], ratio), (*self.times_ns[first:], time_ns))
+        ratios, times_ns = self.ratios[1 - _MOST_FRAMES :], self.times_ns[1 - _MOST_FRAMES :]
+        if len(ratios) >= FEWEST_FRAMES and times_ns[0] < time_ns - WINDOW_NS:
+            first = bisect_left(times_ns, time_ns - WINDOW_NS, hi=len(ratios) + 1 - FEWEST_FRAMES)
+            ratios, times_ns = ratios[first:], times_ns[first:]
+        return _over(ratios + (ratio,), times_ns + (time_ns,))  # noqa: RUF005 (unpacking goes through a list)
 
     def scaled(self, factor: float) -> "Slowdown":
         return Slowdown(tuple(ratio * factor for ratio in self.ratios), self.times_ns, self.bound * factor)
@@ -42,5 +43,6 @@ def _over(ratios: tuple[float, ...], times_ns: tuple[int, ...]) -> Slowdown:
         slowest = max(ratios)
         count, total, squares = count - 1, total - slowest, squares - slowest**2
     mean = total / count
-    deviation = math.sqrt(max(squares / count - mean**2, 0.0))
-    return Slowdown(ratios, times_ns, max(mean + _DEVIATIONS * deviation, max(mean, ratios[-1]) * LEAST_MARGIN))
+    deviation = math.sqrt(abs(squares / count - mean * mean))  # rounding may leave it just under zero
+    bound = max(mean + _DEVIATIONS * deviation, mean * LEAST_MARGIN, ratios[-1] * LEAST_MARGIN)
+    return Slowdown(ratios, times_ns, bound)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from enum import Enum
+from typing import Literal
 
 from msgspec import Struct
 
@@ -52,28 +52,25 @@ class Observation(Struct, frozen=True):
     cut: bool = False  # the deadline guard closed a gate
 
 
-class Reason(str, Enum):
-    """Why the budget is no larger."""
-
-    LARGEST = "largest"
-    MANUAL = "manual"
-    DEADLINE = "deadline"
-    RATE = "rate"
-    CUT = "cut"
-    POWER = "power"
-    TEMPERATURE = "temperature"
-    HYSTERESIS = "hysteresis"
-    LEARNING = "learning"
-    POWER_UNKNOWN = "power unknown"
-    TEMPERATURE_UNKNOWN = "temperature unknown"
-    DEADLINE_AT_RISK = "deadline at risk"  # the smallest budget fits only with optional gates closed
-    DEADLINE_UNMET = "deadline unmet"
-    RATE_UNMET = "rate unmet"
-    POWER_UNMET = "power unmet"
-    TEMPERATURE_UNMET = "temperature unmet"
-
-    def __str__(self) -> str:
-        return self.value
+# Why the budget is no larger.
+Reason = Literal[
+    "largest",
+    "manual",
+    "deadline",
+    "rate",
+    "cut",
+    "power",
+    "temperature",
+    "hysteresis",
+    "learning",
+    "power unknown",
+    "temperature unknown",
+    "deadline at risk",  # the smallest budget fits only with optional gates closed
+    "deadline unmet",
+    "rate unmet",
+    "power unmet",
+    "temperature unmet",
+]
 
 
 class Decision(Struct, frozen=True):

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from edgerun.errors import InputError
-from edgerun.power import Calibration, Governor, Limits, Observation, Reason, Sample
+from edgerun.power import Calibration, Governor, Limits, Observation, Sample
 
 FAST = Calibration(worst_ms=(10, 20, 30, 40), mandatory_ms=(5,) * 4, power_w=(10, 12, 14, 16))
 SLOW = Calibration(worst_ms=(20, 40, 60, 80), mandatory_ms=(10,) * 4)
@@ -40,14 +40,14 @@ def verdict(decision):
 @pytest.mark.parametrize(
     ("limits", "slowdown", "expected"),
     [
-        ({}, 9, (3, Reason.LARGEST)),
-        ({"deadline_ms": 50}, 1, (3, Reason.LARGEST)),
-        ({"deadline_ms": 50}, 2, (1, Reason.DEADLINE)),
-        ({"deadline_ms": 50}, 6, (0, Reason.DEADLINE_AT_RISK)),
-        ({"deadline_ms": 50}, 11, (0, Reason.DEADLINE_UNMET)),
-        ({"deadline_ms": 50, "min_budget": 2}, 2, (2, Reason.DEADLINE_AT_RISK)),
-        ({"deadline_ms": 500, "rate_hz": 30}, 1, (2, Reason.RATE)),
-        ({"rate_hz": 200}, 1, (0, Reason.RATE_UNMET)),
+        ({}, 9, (3, "largest")),
+        ({"deadline_ms": 50}, 1, (3, "largest")),
+        ({"deadline_ms": 50}, 2, (1, "deadline")),
+        ({"deadline_ms": 50}, 6, (0, "deadline at risk")),
+        ({"deadline_ms": 50}, 11, (0, "deadline unmet")),
+        ({"deadline_ms": 50, "min_budget": 2}, 2, (2, "deadline at risk")),
+        ({"deadline_ms": 500, "rate_hz": 30}, 1, (2, "rate")),
+        ({"rate_hz": 200}, 1, (0, "rate unmet")),
     ],
 )
 def test_picks_the_largest_budget_that_fits(limits, slowdown, expected):
@@ -132,13 +132,13 @@ def test_a_cut_is_overload_even_when_latency_looks_normal():
     loop = Loop(deadline_ms=50)
     loop.settle()
     loop.frame(cut=True)
-    assert verdict(loop.frame()) == (2, Reason.CUT)
+    assert verdict(loop.frame()) == (2, "cut")
     assert loop.settle().budget == 3
 
 
 def test_a_manual_budget_wins_and_still_feeds_the_estimate():
     loop = Loop(deadline_ms=50)
-    assert verdict(loop.settle(2, budget=3)) == (3, Reason.MANUAL)
+    assert verdict(loop.settle(2, budget=3)) == (3, "manual")
     assert loop.frame(2).budget == 1
 
 
@@ -168,8 +168,8 @@ def test_an_uncalibrated_mode_starts_from_the_smallest_budget_and_learns():
     loop = Loop({"fast": FAST}, deadline_ms=50)
     loop.settle(mode="fast")
     decisions = [loop.frame(1.5, mode="other") for _ in range(10)]
-    assert verdict(decisions[0]) == (0, Reason.LEARNING)
-    assert verdict(decisions[-1]) == (2, Reason.DEADLINE)
+    assert verdict(decisions[0]) == (0, "learning")
+    assert verdict(decisions[-1]) == (2, "deadline")
     assert max(decision.budget for decision in decisions) == 2
 
 
@@ -186,20 +186,20 @@ def test_mean_power_settles_just_under_a_cap_between_two_budgets(calibrated_w, t
 
 
 def test_says_so_when_the_smallest_budget_is_over_a_slow_limit():
-    assert verdict(Loop(power_cap_w=8).settle(power_w=10.0)) == (0, Reason.POWER_UNMET)
-    assert verdict(Loop(temp_limit_c=80).frame(temp_c=81.0)) == (0, Reason.TEMPERATURE_UNMET)
+    assert verdict(Loop(power_cap_w=8).settle(power_w=10.0)) == (0, "power unmet")
+    assert verdict(Loop(temp_limit_c=80).frame(temp_c=81.0)) == (0, "temperature unmet")
 
 
 def test_backs_off_earlier_when_the_temperature_is_rising():
     assert Loop(temp_limit_c=80).settle(temp_c=78.0).budget == 3
     loop = Loop(temp_limit_c=80)
     rising = [loop.frame(temp_c=68 + tenth / 10) for tenth in range(101)]
-    assert (rising[0].budget, verdict(rising[-1])) == (3, (0, Reason.TEMPERATURE))
+    assert (rising[0].budget, verdict(rising[-1])) == (3, (0, "temperature"))
 
 
 @pytest.mark.parametrize(
     ("limits", "reason"),
-    [({"power_cap_w": 99}, Reason.POWER_UNKNOWN), ({"temp_limit_c": 99}, Reason.TEMPERATURE_UNKNOWN)],
+    [({"power_cap_w": 99}, "power unknown"), ({"temp_limit_c": 99}, "temperature unknown")],
 )
 def test_unknown_is_neither_cold_nor_idle(limits, reason):
     loop, readings = Loop(**limits), {"power_w": 16.0, "temp_c": 40.0}

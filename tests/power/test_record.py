@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from edgerun.errors import InputError
-from edgerun.power import Decision, Observation, Reason, Recorder, Sample
+from edgerun.power import Decision, Observation, Recorder, Sample
 
 
 def write(recorder, time_ns=7, route=None):
-    decision, frame = Decision(1, Reason.DEADLINE, 1.25, "MAXN"), Observation(time_ns, 1, 9.5, 8.0, 0.5, True)
+    decision, frame = Decision(1, "deadline", 1.25, "MAXN"), Observation(time_ns, 1, 9.5, 8.0, 0.5, True)
     recorder.write(decision, frame, Sample(21.5, 60.0, mode="MAXN"), budget=8, route=route or {}, cut=("b",))
 
 
