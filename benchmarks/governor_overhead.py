@@ -16,7 +16,8 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from edgerun.power import Calibration, Governor, Limits, Observation, Recorder, Sample
+from edgerun.power import Calibration, Governor, Limits, Observation, Sample
+from edgerun.power.record import Recorder
 
 _FRAMES = 20_000
 _PERIOD_NS = 10_000_000

@@ -7,8 +7,9 @@ from edgerun.errors import BundleError, CheckError, EdgerunError, EngineError, E
 
 if TYPE_CHECKING:
     from edgerun.compiler import export
+    from edgerun.runtime.api import calibrate, load
     from edgerun.runtime.loading import build
-    from edgerun.runtime.runtime import Frame, Runtime, load
+    from edgerun.runtime.runtime import Frame, Runtime
 
 __version__ = "0.1.0"
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "Runtime",
     "WaitTimeoutError",
     "build",
+    "calibrate",
     "export",
     "load",
 ]
@@ -30,7 +32,10 @@ __all__ = [
 _HOMES = {
     "export": "compiler",
     "build": "runtime.loading",
-    **dict.fromkeys(["Frame", "Runtime", "load"], "runtime.runtime"),
+    "load": "runtime.api",
+    "calibrate": "runtime.api",
+    "Frame": "runtime.runtime",
+    "Runtime": "runtime.runtime",
 }
 
 

@@ -83,7 +83,12 @@ class If:
     index: int
     body: tuple[Step, ...]
     label: int = 0  # what the route reports for an arm: a switch's index or a bucket's size
+    # The deadline guard may keep such a gate closed. Its `else`, marked too, then runs whatever the predicate says.
     optional: bool = False
+
+    @property
+    def guarded(self) -> bool:
+        return self.optional and self.kind == "gate"
 
 
 @dataclass(frozen=True)

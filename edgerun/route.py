@@ -8,8 +8,8 @@ from edgerun.plan import If, Plan, Step, While, reads, walk
 class RouteTable:
     """Each If and While has a word that counts its body's runs.
 
-    A second word holds, for a loop, its trips since it was entered, and for the arms of a switch, which share it,
-    the last one's label plus one.
+    A second word holds, for a loop, its trips since it was entered; for an optional gate, whether the deadline guard
+    closed it; and for the arms of a switch, which share it, the last one's label plus one.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -18,13 +18,15 @@ class RouteTable:
         self._count_words = {id(step): word for word, step in enumerate(controls)}
         self._extra_words: dict[int | str, int] = {}
         for step in controls:
-            if isinstance(step, While) or step.kind == "arm":
+            if isinstance(step, While) or step.kind == "arm" or step.guarded:
                 self._extra_words.setdefault(_extra_key(step), len(controls) + len(self._extra_words))
         self.word_count = len(controls) + len(self._extra_words)
         self._counted = [
             (step.name, word) for word, step in enumerate(controls) if isinstance(step, While) or step.kind == "gate"
         ]
         self._chosen = [(name, word) for name, word in self._extra_words.items() if isinstance(name, str)]
+        self.guarded = [step for step in controls if isinstance(step, If) and step.guarded]
+        self._cut_words = [(gate.name, self.extra_word(gate)) for gate in self.guarded]
         self._readers: dict[str, set[int | None]] = {tensor: set() for tensor in plan.inputs.values()}
         self._find_readers(plan.steps, None)
 
@@ -33,6 +35,9 @@ class RouteTable:
 
     def extra_word(self, step: If | While) -> int:
         return self._extra_words[_extra_key(step)]
+
+    def guard_position(self, gate: If) -> int:
+        return next(position for position, other in enumerate(self.guarded) if other is gate)
 
     def route(self, words: Sequence[int]) -> dict[str, int]:
         """Gate or loop name -> times it ran; switch name -> index; pruning name -> bucket size."""
@@ -43,6 +48,9 @@ class RouteTable:
             if words[word]:
                 route[name] = words[word] - 1
         return route
+
+    def cut(self, words: Sequence[int]) -> tuple[str, ...]:
+        return tuple([name for name, word in self._cut_words if words[word]])
 
     def always_reads(self, input_tensor: str) -> bool:
         return None in self._readers[input_tensor]
@@ -59,4 +67,4 @@ class RouteTable:
 
 
 def _extra_key(step: If | While) -> int | str:
-    return step.name if isinstance(step, If) else id(step)
+    return step.name if isinstance(step, If) and step.kind == "arm" else id(step)

@@ -130,7 +130,7 @@ def random_onnx_model(seed):
                 body, name, _, results = graph_of(scope + carries, depth - 1, count)
                 body.append(helper.make_node("Less", [trip, control("numbers")], [go_on]))
                 scalars = [helper.make_tensor_value_info(*pair, ()) for pair in ((trip, 7), (go, 9), (go_on, 9))]
-                graph = helper.make_graph(body, name, scalars[:2] + [*map(matrix, carries)], scalars[2:] + results)
+                graph = helper.make_graph(body, name, [*scalars[:2], *map(matrix, carries)], scalars[2:] + results)
                 limit = rng.choice([constant(2), control("numbers")])
                 scope += emit("Loop", limit, control("flags"), *(pick() for _ in carries), count=count, body=graph)
         results = [emit("Identity", pick())[0] for _ in range(result_count)]

@@ -48,7 +48,9 @@ def test_a_weight_that_stages_and_precisions_share_is_stored_once(export):
     model = parse(
         """m (float[1, 400] x, bool on) => (float[1, 400] y) {
             h = MatMul (x, w)
-            y = If (on) <then_branch = a () => (t) { r = Relu (h) t = MatMul (r, same) }, else_branch = b () => (e) { e = Identity (h) }>
+            y = If (on) <
+                then_branch = a () => (t) { r = Relu (h) t = MatMul (r, same) },
+                else_branch = b () => (e) { e = Identity (h) }>
         }""",
         w=floats(400, 400),
         same=floats(400, 400),

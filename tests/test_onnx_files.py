@@ -33,7 +33,9 @@ def test_symbolic_shapes_are_pinned_and_a_decision_on_shapes_disappears(opset, e
         """m (float[N, 4] x) => (float[N, 4] y) {
             rows = Size (x)
             many = Greater (rows, eight)
-            y = If (many) <then_branch = a () => (t) { t = Softmax <axis = 1> (x) }, else_branch = b () => (e) { e = Neg (x) }>
+            y = If (many) <
+                then_branch = a () => (t) { t = Softmax <axis = 1> (x) },
+                else_branch = b () => (e) { e = Neg (x) }>
         }""",
         opset,
         eight=np.array(8),

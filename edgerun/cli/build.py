@@ -8,6 +8,7 @@ from edgerun.cli.common import (
     EngineOption,
     JsonOption,
     PrecisionOption,
+    ProfileOption,
     print_json,
     progress_bar,
 )
@@ -18,11 +19,14 @@ def build(
     engine: EngineOption = "auto",
     precision: PrecisionOption = "auto",
     device: DeviceOption = "auto",
+    profile: ProfileOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Build the engines that a bundle lacks for this device, and check them."""
     import edgerun
+    from edgerun.runtime.api import profile_settings
 
+    precision = profile_settings(profile).get("precision", precision) if precision == "auto" else precision
     report = edgerun.build(bundle, engine=engine, precision=precision, device=device, progress=progress_bar)
     if as_json:
         print_json(asdict(report))

@@ -17,6 +17,10 @@ PrecisionOption = Annotated[str, typer.Option(help="auto (fp16 on a GPU, fp32 on
 DispatchOption = Annotated[str, typer.Option(help="auto, graph or host.")]
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 StrictOption = Annotated[bool, typer.Option("--strict", help="Never build; fail if an engine is missing.")]
+ProfileOption = Annotated[str | None, typer.Option(help="A TOML file, or orin-maxn, orin-50w, orin-30w or rtx4090.")]
+RateOption = Annotated[float | None, typer.Option(help="Frames a second.")]
+DeadlineOption = Annotated[float | None, typer.Option(help="From a frame's arrival; turns on the governor and guard.")]
+PowerCapOption = Annotated[float | None, typer.Option(help="The mean power to stay under.")]
 InputsOption = Annotated[
     list[str] | None,
     typer.Option("--inputs", "-i", help="FILE.npz, a folder of them, NAME=FILE.npy or raw NAME=FILE.bin. Repeatable."),

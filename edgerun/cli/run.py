@@ -15,11 +15,17 @@ def run(
     outputs: Annotated[
         Path | None, typer.Option("--outputs", "-o", help="FILE.npz; a folder of frames is stacked.")
     ] = None,
-    budget: Annotated[float | None, typer.Option(help="One of the bundle's budgets; the largest if left out.")] = None,
+    budget: Annotated[
+        float | None, typer.Option(help="One of the bundle's budgets; else the governor's choice.")
+    ] = None,
     engine: common.EngineOption = "auto",
     precision: common.PrecisionOption = "auto",
     dispatch: common.DispatchOption = "auto",
     device: common.DeviceOption = "auto",
+    profile: common.ProfileOption = None,
+    deadline_ms: common.DeadlineOption = None,
+    power_cap_w: common.PowerCapOption = None,
+    record: Annotated[Path | None, typer.Option(help="FILE.jsonl: a line for each frame.")] = None,
     strict: common.StrictOption = False,
     as_json: common.JsonOption = False,
 ) -> None:
@@ -31,6 +37,8 @@ def run(
 
     if outputs and (outputs.suffix != ".npz" or not outputs.parent.is_dir()):
         raise InputError(f"--outputs must name an .npz file in a folder that exists, not {outputs}")
+    if record and record.suffix != ".jsonl":
+        raise InputError(f"--record must name a .jsonl file, not {record}")
     frames = []
     with edgerun.load(
         bundle,
@@ -39,6 +47,10 @@ def run(
         dispatch=dispatch,
         device=device,
         strict=strict,
+        profile=profile,
+        deadline_ms=deadline_ms,
+        power_cap_w=power_cap_w,
+        record=record,
         progress=common.progress_bar,
     ) as runtime:
         files = read_frame_files(inputs or [], runtime.inputs, list(runtime.workspace.plan.row_counts))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from edgerun.compiler import grouping
@@ -174,9 +174,9 @@ class _Cutter:
             index,
             tuple(bodies[1]),
             branch.label,
-            branch.optional and not bodies[0],
+            branch.optional,
         )
-        return [*before, taken, *([If(branch.name, "else", predicate, index, tuple(bodies[0]))] if bodies[0] else [])]
+        return [*before, taken, *([replace(taken, kind="else", body=tuple(bodies[0]))] if bodies[0] else [])]
 
     def _while(self, loop: Loop) -> list[Step]:
         carries = [self.tensor(carry) for carry in loop.carries]

@@ -2,6 +2,7 @@
 
 import ctypes
 import time
+import uuid
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -62,6 +63,7 @@ class CudaDevice:
                 attributes.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
             )
         )
+        self.uuid = f"GPU-{uuid.UUID(bytes=call(driver.cuDeviceGetUuid, handle).bytes)}"  # NVML numbers GPUs otherwise
         self.architecture = f"sm_{major}{minor}"
         # The context that torch and TensorRT use. It is never released: pinned outputs may outlive this object.
         self.context = call(driver.cuDevicePrimaryCtxRetain, handle)

@@ -55,6 +55,10 @@ def fill(target: int, size_bytes: int, pattern: int = 0) -> Launch:
     return _elementwise("fill_chunks", math.ceil(size_bytes / _CHUNK_BYTES), target, pattern)
 
 
+def stamp_clock(target: int) -> Launch:
+    return Launch("stamp_clock", 1, (target,), threads=1)
+
+
 def _lines(stage: Stage) -> tuple[int, int, int]:
     """A prefix sum's length, stride and number of tiles."""
     shape = stage.inputs[0].shape

@@ -2,7 +2,6 @@
 
 from edgerun.power.detect import open_sensor
 from edgerun.power.governor import Governor, State
-from edgerun.power.record import Recorder
 from edgerun.power.replay import ReplaySensor, read_log
 from edgerun.power.sample import Sample, Sensor, fresh
 from edgerun.power.sampler import Sampler
@@ -15,7 +14,6 @@ __all__ = [
     "Limits",
     "Observation",
     "Reason",
-    "Recorder",
     "ReplaySensor",
     "Sample",
     "Sampler",

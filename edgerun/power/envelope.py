@@ -1,8 +1,7 @@
 """The slow loop: the largest budgets that the power cap and the temperature limit allow."""
 
 import math
-
-from msgspec import Struct
+from typing import NamedTuple
 
 from edgerun.power.terms import Calibration
 
@@ -39,7 +38,7 @@ def _towards(value: float, target: float, elapsed_s: float, filter_s: float) -> 
     return value + (target - value) * elapsed_s / (filter_s + elapsed_s)
 
 
-class Draw(Struct, frozen=True):
+class Draw(NamedTuple):
     """Filtered power, the load that drew it (filtered alike), and the energy saved under the cap."""
 
     power_w: float
@@ -63,7 +62,7 @@ class Draw(Struct, frozen=True):
         return budget if budget > 0 or self.power_w * loads[0] <= cap_w * self.load else -1
 
 
-class Heat(Struct, frozen=True):
+class Heat(NamedTuple):
     """The last temperature, and two filtered ones whose gap gives the trend without differencing a noisy reading."""
 
     temp_c: float

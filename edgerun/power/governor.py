@@ -12,8 +12,7 @@ Both steps are pure: they read no clock and no sensor, and change nothing that t
 
 import math
 from collections.abc import Mapping
-
-from msgspec import Struct, structs
+from typing import NamedTuple
 
 from edgerun.errors import InputError
 from edgerun.power.envelope import Draw, Heat, clamp, loads_of
@@ -28,7 +27,7 @@ _PAUSE_GAPS = 3  # a pause is also this many times the gap before it, so a slow 
 _SETUP_GAIN = 0.25
 
 
-class _Device(Struct, frozen=True):
+class _Device(NamedTuple):
     """What the sensors have told so far."""
 
     sample: Sample
@@ -39,13 +38,13 @@ class _Device(Struct, frozen=True):
     heat: Heat | None = None
 
 
-class _Hold(Struct, frozen=True):
+class _Hold(NamedTuple):
     ceiling: int
     reason: Reason
     until_ns: int
 
 
-class _Frames(Struct, frozen=True):
+class _Frames(NamedTuple):
     """What finished frames have told so far."""
 
     budget: int
@@ -55,7 +54,7 @@ class _Frames(Struct, frozen=True):
     hold: _Hold | None = None
 
 
-class State(Struct, frozen=True):
+class State(NamedTuple):
     """Opaque: pass the latest one to the next call."""
 
     device: _Device
@@ -121,7 +120,7 @@ class Governor:
         return State(device, _Frames(frame.budget, frame.time_ns, gap_ns, setup_ms, hold), slowdown)
 
     def _sense(self, device: _Device, slowdown: Slowdown, sample: Sample, budget: int) -> tuple[_Device, Slowdown]:
-        last, mode, calibration, gpu_cap_mhz, draw, heat = structs.astuple(device)
+        last, mode, calibration, gpu_cap_mhz, draw, heat = device
         if sample.mode is not None and sample.mode != mode:
             # Outside load outlasts a switch between calibrated modes, but the last frames ran before it was sensed.
             both_known = mode == calibration and sample.mode in self._calibrations

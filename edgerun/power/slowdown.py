@@ -2,8 +2,7 @@
 
 import math
 from bisect import bisect_left
-
-from msgspec import Struct
+from typing import NamedTuple
 
 # A moving window forgets an overload completely, which bounds the time to recover. An exponential filter's
 # variance would linger, the longer the worse the overload was.
@@ -15,7 +14,7 @@ _DEVIATIONS = 3.0
 LEAST_MARGIN = 1.04
 
 
-class Slowdown(Struct, frozen=True):
+class Slowdown(NamedTuple):
     """Recent ratios of measured to calibrated latency, oldest first, and the ratio that the next frame plans for."""
 
     ratios: tuple[float, ...] = ()

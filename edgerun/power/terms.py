@@ -2,9 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
-
-from msgspec import Struct
+from typing import Literal, NamedTuple
 
 from edgerun.errors import InputError
 
@@ -41,7 +39,7 @@ class Calibration:
                 _require_positive(name, value)
 
 
-class Observation(Struct, frozen=True):
+class Observation(NamedTuple):
     """A finished frame, whoever chose its budget."""
 
     time_ns: int  # when it finished, on the monotonic clock
@@ -73,7 +71,7 @@ Reason = Literal[
 ]
 
 
-class Decision(Struct, frozen=True):
+class Decision(NamedTuple):
     budget: int
     reason: Reason
     slowdown: float  # margin included; the guard multiplies its reserves by it

@@ -1,36 +1,44 @@
 """Walks the plan and reads each predicate on the host: for the CPU, old drivers and uncapturable engines."""
 
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from edgerun.backends.base import Call
 from edgerun.plan import Array, Copy, If, Run, Step, While
+from edgerun.runtime.guard import UNGUARDED, Guard
 from edgerun.runtime.workspace import Workspace
 
 
 class HostExecutor:
     name = "host"
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, guarded: bool) -> None:
         self._workspace = workspace
         self._zeros = [0] * workspace.routes.word_count
         self._words = list(self._zeros)
         self._flag: Array | None = None
-        workspace.warm(record=False)
+        self._guarded, self._guard = guarded, UNGUARDED
+        for _ in workspace.rehearse():
+            pass
         self._calls = self._compile(workspace.plan.steps)
 
-    def launch(self) -> None:
+    def stage_call(self, run: Run) -> Call:
+        return self._workspace.calls[run.name]
+
+    def launch(self, guard: Guard) -> None:
+        self._guard = guard
         self._words[:] = self._zeros
         for call in self._calls:
             call()
 
-    def route_words(self, downloaded: Array) -> list[int]:
+    def route_words(self, header: Array) -> list[int]:
         return self._words
 
     def _compile(self, steps: Sequence[Step]) -> list[Call]:
         """Steps become closures once, so that a frame spends no time on looking anything up."""
         space, calls = self._workspace, []
-        for step in steps:
+        for position, step in enumerate(steps):
             if isinstance(step, Run):
                 calls.append(space.calls[step.name])
             elif isinstance(step, Copy):
@@ -43,7 +51,7 @@ class HostExecutor:
                     )
                 )
             else:
-                calls.append(self._if(step) if isinstance(step, If) else self._while(step))
+                calls.append(self._if(step, steps[position - 1]) if isinstance(step, If) else self._while(step))
         return calls
 
     def _reader(self, tensor: str, index: int) -> Callable[[], int]:
@@ -59,8 +67,25 @@ class HostExecutor:
 
         return download
 
-    def _if(self, step: If) -> Call:
-        read, body, words = self._reader(step.predicate, step.index), self._compile(step.body), self._words
+    def _decider(self, step: If, previous: Step) -> Callable[[], int]:
+        read, words, routes = self._reader(step.predicate, step.index), self._words, self._workspace.routes
+        if not (self._guarded and step.optional):
+            return read
+        if step.kind == "else":
+            assert isinstance(previous, If)
+            return partial(words.__getitem__, routes.count_word(previous))
+        position, cut = routes.guard_position(step), routes.extra_word(step)
+
+        def read_in_time() -> int:
+            if not read():
+                return False
+            words[cut] = self._guard.closes(position, time.monotonic_ns())
+            return not words[cut]
+
+        return read_in_time
+
+    def _if(self, step: If, previous: Step) -> Call:
+        read, body, words = self._decider(step, previous), self._compile(step.body), self._words
         routes, wanted = self._workspace.routes, step.kind != "else"
         count, choice = routes.count_word(step), routes.extra_word(step) if step.kind == "arm" else None
 

@@ -54,6 +54,9 @@ class Inputs:
         staging = self._space.device.mirror(address, tensor.size_bytes())
         return _Slot(address, staging.view(tensor.dtype).reshape(tensor.shape), staging.ctypes.data)
 
+    def forget_persistent(self) -> None:
+        self._held.clear()
+
     def buffer(self, name: str) -> Array:
         self._refuse_unknown(name)
         return self._slots[name].staging

@@ -71,7 +71,15 @@ def check_built(engine: Engine) -> list[StageResult]:
 
 
 def start(
-    bundle: Bundle, engine: str, dispatch: str, device: str, precision: str, strict: bool, progress: Progress
+    bundle: Bundle,
+    *,
+    engine: str,
+    dispatch: str,
+    device: str,
+    precision: str,
+    strict: bool,
+    guarded: bool,
+    progress: Progress,
 ) -> tuple[Workspace, Executor, list[str], ExitStack]:
     """A plan ready to run, the reasons for each choice, and what closes it."""
     if dispatch not in ("auto", "graph", "host"):
@@ -85,21 +93,21 @@ def start(
                 check_built(ready)
             with ready.device.active():
                 workspace = Workspace(ready)
-                return workspace, _executor(workspace, dispatch, reasons), reasons, cleanup.pop_all()
+                return workspace, _executor(workspace, dispatch, guarded, reasons), reasons, cleanup.pop_all()
 
     return first_that_works(choices(engine, device, precision, reasons), attempt, reasons, strict)
 
 
-def _executor(workspace: Workspace, dispatch: str, reasons: list[str]) -> Executor:
+def _executor(workspace: Workspace, dispatch: str, guarded: bool, reasons: list[str]) -> Executor:
     if dispatch == "graph" or (dispatch == "auto" and workspace.device.kind == "cuda"):
         try:
-            return GraphExecutor(workspace)
+            return GraphExecutor(workspace, guarded)
         except CaptureError as error:
             if dispatch == "graph":
                 raise
             reasons.append(f"host dispatch, because {error}")
             _log.warning(reasons[-1])
-    return HostExecutor(workspace)
+    return HostExecutor(workspace, guarded)
 
 
 @dataclass(frozen=True)

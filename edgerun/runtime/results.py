@@ -8,7 +8,7 @@ import numpy as np
 from edgerun.errors import InputError
 from edgerun.plan import STATUS_CLEAN, Array
 from edgerun.runtime.inputs import DeviceArray, device_array, is_device_array
-from edgerun.runtime.workspace import WORD_BYTES, Workspace
+from edgerun.runtime.workspace import Workspace
 
 
 class Results:
@@ -25,7 +25,7 @@ class Results:
             )
 
         self.types = {name: plan.output_type(name) for name in plan.outputs}
-        self.words = self._host[: space.routes.word_count * WORD_BYTES]
+        self.header = self._host[: space.words_bytes]
         self._status = on_host(plan.status) if plan.status else np.array([STATUS_CLEAN])
         self._views = {name: on_host(output.tensor).reshape(output.shape) for name, output in plan.outputs.items()}
 

@@ -1,5 +1,7 @@
 """A plan laid out on a device: the arena, the scratch, and each stage bound to its addresses and warmed."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from edgerun import memory
@@ -9,6 +11,7 @@ from edgerun.plan import Copy, Run, walk
 from edgerun.route import RouteTable
 
 WORD_BYTES = 4
+STAMPS_BYTES = 16  # the GPU's clock at a guarded frame's start and end
 
 
 class Workspace:
@@ -20,8 +23,9 @@ class Workspace:
         self.routes = RouteTable(plan)
         self.scratch_bytes = memory.lane_scratch_bytes(plan, self.schedule, engine.prepare)
         # The route's words stand just before the results, so that one copy brings both to the host.
-        self.words_bytes = memory.align(self.routes.word_count * WORD_BYTES)
+        self.words_bytes = memory.align(self.routes.word_count * WORD_BYTES + STAMPS_BYTES)
         self.words_address = self.device.allocate(self.words_bytes + self.arena.size_bytes)
+        self.stamps_address = self.words_address + self.words_bytes - STAMPS_BYTES
         scratch = [self.device.allocate(size_bytes) for size_bytes in self.scratch_bytes]
         self.sites = {
             run.name: Site(
@@ -52,12 +56,12 @@ class Workspace:
             array = self.engine.bundle.array(self.plan.constants[name], tensor)
             upload(self.device, self.address(name), np.asarray(array, tensor.numpy_dtype(self.engine.precision)))
 
-    def warm(self, record: bool) -> dict[str, int]:
-        """Run every step once on the first example, whatever the predicates say. Returns the stages' CUDA graphs.
+    def rehearse(self) -> Iterator[Run]:
+        """Run every step once on the first example, whatever the predicates say.
 
-        A stage is recorded right after it ran: later steps reuse its inputs' bytes, and recording may run it again.
+        Each Run is yielded just after it ran, while its inputs are still valid and it can be run again.
         """
-        bundle, graphs = self.engine.bundle, {}
+        bundle = self.engine.bundle
         for name, array in bundle.example_inputs(bundle.manifest.examples[0]).items():
             upload(self.device, self.address(self.plan.inputs[name]), array)
         for step in walk(self.plan.steps):
@@ -65,7 +69,5 @@ class Workspace:
                 self.copy(step.target, step.source)
             elif isinstance(step, Run):
                 self.calls[step.name]()
-                if record:
-                    graphs[step.name] = self.engine.record(self.sites[step.name], self.calls[step.name])
+                yield step
         self.device.synchronize()
-        return graphs

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from edgerun.errors import InputError
-from edgerun.power import Decision, Observation, Recorder, Sample
+from edgerun.power import Decision, Observation, Sample
+from edgerun.power.record import Recorder
 
 
 def write(recorder, time_ns=7, route=None):

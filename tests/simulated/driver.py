@@ -96,6 +96,7 @@ class SimulatedGpu:
     def __init__(self, library):
         self.library, self.random = library, random.Random(0)
         self.name, self.driver_version, self.multiprocessors = "Simulated GPU", 12060, 16
+        self.clock_offset_ns = 10**18
         self.calls, self.faults, self.objects, self.allocations = Counter(), [], {}, {}
         self.queue, self.capture, self.context_depth, self.stalled = [], None, 0, False
         self.executables, self.stream_waits, self.orders = [], [], set()
@@ -156,8 +157,9 @@ class SimulatedGpu:
         address = ctypes.cast(getattr(self.library.dll, name), ctypes.c_void_p)
 
         def run():
-            # Offset, as a GPU's clock is from the host's.
-            ctypes.c_longlong.in_dll(self.library.dll, "simulated_clock_ns").value = time.monotonic_ns() + 10**18
+            ctypes.c_longlong.in_dll(self.library.dll, "simulated_clock_ns").value = (
+                time.monotonic_ns() + self.clock_offset_ns
+            )
             self.library.dll.emulate(address, blocks, threads, values, self.random.random() < 0.5)
 
         return run
@@ -183,6 +185,9 @@ class SimulatedGpu:
 
     def cuDeviceGetName(self, out, size: int, device: int):
         ctypes.memmove(out, self.name.encode() + b"\0", len(self.name) + 1)
+
+    def cuDeviceGetUuid(self, out, device: int):
+        ctypes.memset(out, 7, 16)
 
     def cuDeviceGetAttribute(self, out, attribute: int, device: int):
         put(out, {75: 8, 76: 7, 16: self.multiprocessors}[attribute], ctypes.c_int)

@@ -14,6 +14,7 @@ static struct { unsigned x; } threadIdx, blockIdx, gridDim;
 static ucontext_t scheduler, *running;
 static bool waited;
 extern "C" { long long simulated_clock_ns; }
+static long long clock_ns() { return simulated_clock_ns; }
 
 static void __syncthreads() {
     waited = true;

@@ -23,7 +23,9 @@ def at(address, info):
 
 def make_tensorrt(gpu):
     module = module_from_spec(ModuleSpec("tensorrt", None))
-    vars(module).update(__version__="10.3.0", builds=0, runs=0, timing_seen=[], spoil=None, host_node=False)
+    vars(module).update(
+        __version__="10.3.0", builds=0, runs=0, timing_seen=[], spoil=None, host_node=False, on_run=lambda: None
+    )
     module.ILogger = type("ILogger", (), {"Severity": enum.IntEnum("Severity", {"ERROR": 1})})
     module.NetworkDefinitionCreationFlag = enum.IntEnum("Creation", {"STRONGLY_TYPED": 1})
     module.BuilderFlag = enum.IntEnum("Flag", {"TF32": 6})
@@ -85,6 +87,7 @@ def make_tensorrt(gpu):
         def run(self):
             graph = self.engine.graph
             module.runs += 1
+            module.on_run()
             # An engine may write its outputs and scratch before it has read its inputs.
             ctypes.memset(self.scratch, POISON, SCRATCH_BYTES)
             outputs = [at(self.addresses[info.name], info) for info in graph.output]
