@@ -99,7 +99,7 @@ def test_the_guard_trades_layers_for_the_deadline(bundle, target, clock):
 def test_the_budget_follows_a_slowdown_and_comes_back(bundle, target, clock, tmp_path):
     with edgerun.load(bundle, deadline_ms=90, record=tmp_path / "frames.jsonl", **target) as runtime:
         frames = []
-        for clock.slowdown in [1] * 5 + [2] * 30 + [5] * 5 + [1] * 40:
+        for clock.slowdown in [1] * 5 + [2] * 30 + [5] * 5 + [1] * 70:
             frames.append(runtime.run(INPUTS))
     assert [(frames[at].budget, frames[at].reason) for at in (4, 34, 39, -1)] == [
         (6, "largest"),

@@ -51,7 +51,7 @@ def measure(
     frames.inputs.forget_persistent()
     if current_setup(frames, sampler) != setup:
         raise CheckError("the power mode changed during calibration; run it again")
-    return Measurements(setup, rate_hz, stage_ms, tuple(budgets))
+    return Measurements(setup, rate_hz and float(rate_hz), stage_ms, tuple(budgets))
 
 
 def _time_ms(device: Device, call: Call) -> float:
