@@ -2,7 +2,9 @@ import ctypes
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -51,7 +53,9 @@ def stock_onnx_runtime(model):
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     session = onnxruntime.InferenceSession(model, options)
     names = [output.name for output in session.get_outputs()]
-    return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
+    return lambda inputs: dict(
+        zip(names, session.run(None, {name: np.asarray(x) for name, x in inputs.items()}), strict=True)
+    )
 
 
 def steps_of(path, kind):
@@ -69,3 +73,18 @@ def command(*arguments):
     """Runs Python in a process of its own, as a user would."""
     environment = {**os.environ, "PYTHONPATH": str(ROOT)}
     return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, env=environment)
+
+
+@contextmanager
+def count_driver_calls(counts):
+    """Counts edgerun's own CUDA calls."""
+    from edgerun.devices import cuda, cuda_graph
+
+    call = cuda.call
+
+    def counting(function, *arguments):
+        counts[function.__name__] += 1
+        return call(function, *arguments)
+
+    with mock.patch.object(cuda, "call", counting), mock.patch.object(cuda_graph, "call", counting):
+        yield

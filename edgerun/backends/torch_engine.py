@@ -101,10 +101,15 @@ class TorchEngine(Engine):
         dtype = port.numpy_dtype(self.precision)
         if self.device.kind == "cuda":
             interface = {"shape": port.shape, "typestr": dtype.str, "data": (address, False), "version": 2}
-            return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device=self._torch_device)
+            view = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device=self._torch_device)
+            if view.data_ptr() != address:
+                raise EngineError("torch copied the arena, where it should have viewed it")
+            return view
         memory = (ctypes.c_uint8 * port.size_bytes(self.precision)).from_address(address)
         return torch.frombuffer(memory, dtype=getattr(torch, dtype.name)).view(port.shape)
 
     def close(self) -> None:
         for held in (self._graphs, self._work, self._compiled, self._stages, self._lanes):
             held.clear()
+        if self._stream:
+            torch.cuda.empty_cache()  # what torch has cached for our streams, no other stream could use

@@ -26,11 +26,7 @@ class GraphExecutor:
         from edgerun.devices import cuda_graph
 
         cuda_graph.require_conditional_nodes(engine.gpu)
-        graphs = {
-            run.name: engine.record(workspace.sites[run.name], workspace.calls[run.name])
-            for run in workspace.rehearse()
-        }
-        self._instantiate = partial(cuda_graph.instantiate, engine.gpu, stage_graphs=graphs)
+        self._instantiate = partial(cuda_graph.instantiate, engine.gpu, stage_graphs=workspace.record_stages())
         self._guard = DeviceGuard(workspace) if guarded else None
         self._launch = self._instantiate(lower(workspace, self._guard.address if self._guard else None))
         self._words_bytes = workspace.routes.word_count * WORD_BYTES
@@ -58,7 +54,7 @@ def lower(space: Workspace, guard_address: int | None) -> tuple[Node, ...]:
     if guard_address is not None:
         # One chain: the guard must know what is still to come, which lanes would leave to chance.
         start, end = (kernels.stamp_clock(space.stamps_address + offset) for offset in (0, 8))
-        return _chain([clear, start, *_actions(space, steps, guard_address), end])
+        return chain([clear, start, *_actions(space, steps, guard_address), end])
     nodes = [Node(clear, ())]
     ends: list[int] = []
     for step, waits_for in zip(steps, space.schedule.waits_for, strict=True):
@@ -83,12 +79,12 @@ def _actions(space: Workspace, steps: Sequence[Step], guard_address: int | None)
             setter = _set_if(space, step, steps[position - 1], guard_address)
             # An empty body can hang drivers before 12.8.
             body = _actions(space, step.body, guard_address) or [kernels.fill(space.words_address, 0)]
-            actions += [setter, Conditional(setter.condition, False, _chain(body))]
+            actions += [setter, Conditional(setter.condition, False, chain(body))]
         else:
             enter, again = _set_while(space, step, entering=True), _set_while(space, step, entering=False)
             actions += [
                 enter,
-                Conditional(enter.condition, True, _chain([*_actions(space, step.body, guard_address), again])),
+                Conditional(enter.condition, True, chain([*_actions(space, step.body, guard_address), again])),
             ]
     return actions
 
@@ -115,5 +111,5 @@ def _set_while(space: Workspace, step: While, entering: bool) -> SetCondition:
     return SetCondition(condition, "set_while", (space.address(step.predicate), entering, runs, trips, step.max_trips))
 
 
-def _chain(actions: Sequence[Action]) -> tuple[Node, ...]:
+def chain(actions: Sequence[Action]) -> tuple[Node, ...]:
     return tuple(Node(action, (position - 1,) if position else ()) for position, action in enumerate(actions))

@@ -79,7 +79,7 @@ class HostExecutor:
         def read_in_time() -> int:
             if not read():
                 return False
-            words[cut] = self._guard.closes(position, time.monotonic_ns())
+            words[cut] = int(self._guard.closes(position, time.monotonic_ns()))
             return not words[cut]
 
         return read_in_time

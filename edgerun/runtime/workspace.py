@@ -56,6 +56,10 @@ class Workspace:
             array = self.engine.bundle.array(self.plan.constants[name], tensor)
             upload(self.device, self.address(name), np.asarray(array, tensor.numpy_dtype(self.engine.precision)))
 
+    def record_stages(self) -> dict[str, int]:
+        """Each call site's CUDA graph, by name."""
+        return {run.name: self.engine.record(self.sites[run.name], self.calls[run.name]) for run in self.rehearse()}
+
     def rehearse(self) -> Iterator[Run]:
         """Run every step once on the first example, whatever the predicates say.
 
