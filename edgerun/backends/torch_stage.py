@@ -6,14 +6,17 @@ import onnx_ir as ir
 import torch
 from torch import Tensor
 
+from edgerun.backends.torch_attention import FUSED, fuse_attention, fused_attention
 from edgerun.backends.torch_operators import OPERATORS, Node
 from edgerun.errors import EngineError
 
+_OPERATORS = {**OPERATORS, FUSED: fused_attention}
 _LARGEST_SETTING_ELEMENTS = 16  # pads, axes, limits and scales: an operator may read them as Python numbers
 
 
 class TorchStage:
     def __init__(self, graph: ir.Graph, device: torch.device) -> None:
+        fuse_attention(graph)
         constants: dict[ir.Value, Tensor] = {}
         settings: dict[ir.Value, Any] = {}
         for value in graph.initializers.values():
@@ -25,7 +28,7 @@ class TorchStage:
 
         self._steps: list[tuple[ir.Node, Node]] = []
         for source in graph:
-            if source.op_type not in OPERATORS:
+            if source.op_type not in _OPERATORS:
                 raise EngineError(f"the torch engine has no {source.op_type}")
             node = Node(
                 {name: attribute.value for name, attribute in source.attributes.items()},
@@ -73,5 +76,5 @@ class TorchStage:
 
 
 def _apply(source: ir.Node, node: Node, values: dict[ir.Value, Tensor]) -> dict[ir.Value, Tensor]:
-    results = OPERATORS[source.op_type](node, *(values[value] if value else None for value in source.inputs))
+    results = _OPERATORS[source.op_type](node, *(values[value] if value else None for value in source.inputs))
     return dict(zip(source.outputs, [results] if isinstance(results, Tensor) else results, strict=False))

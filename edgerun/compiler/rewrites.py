@@ -207,6 +207,15 @@ def _clip(build: Builder, call: Call) -> list[Value]:
     return [data]
 
 
+@_rewrites("Where")
+def _where(build: Builder, call: Call) -> list[Value]:
+    condition = call.inputs[0].constant
+    if condition is None or condition.any() != condition.all():
+        return _unchanged(build, call)
+    shape = np.broadcast_shapes(*(value.shape for value in call.inputs))
+    return [build.expand(call.inputs[1 if condition.all() else 2], shape)]
+
+
 @_rewrites("Pow")
 def _power(build: Builder, call: Call) -> list[Value]:
     base, exponent = call.inputs

@@ -15,12 +15,15 @@ from torch import Tensor, nn
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from edgerun.compiler import pin
+from edgerun.compiler.attention import plain_attention
 from edgerun.compiler.program import OPSET
 from edgerun.compiler.sink import sink
 from edgerun.compiler.support import describe_module
 from edgerun.errors import EdgerunError, ExportError, InputError, first_line
 from edgerun.nn import tracing
 from edgerun.plan import Array
+
+_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {torch.ops.aten.scaled_dot_product_attention.default: plain_attention}
 
 
 class _Traced(nn.Module):
@@ -64,7 +67,7 @@ def trace(model: nn.Module, example: Mapping[str, Array]) -> ir.Model:
     arguments = tuple(torch.tensor(array, device=device) for array in example.values())
     try:
         with _evaluating(traced), _quiet(), torch.no_grad():
-            program = torch.export.export(traced, arguments, strict=False).run_decompositions({})
+            program = torch.export.export(traced, arguments, strict=False).run_decompositions({**_DECOMPOSITIONS})
             if changed := [*program.graph_signature.buffers_to_mutate.values()]:
                 raise ExportError(
                     f"forward changes the buffer '{changed[0].removeprefix(pin.TRACED_ROOT + '.')}'; "
