@@ -51,6 +51,7 @@ class Manifest:
 class Bundle:
     path: Path
     manifest: Manifest
+    plan_sha256: str  # of the plan as it is stored, so that it does not change when the format grows
 
     @property
     def plan(self) -> Plan:
@@ -80,7 +81,8 @@ class Bundle:
 def open_bundle(path: str | os.PathLike[str]) -> Bundle:
     """Read a bundle's manifest and check every file against it."""
     path = Path(path)
-    manifest = _read_manifest(path)
+    envelope = _read_envelope(path)
+    manifest = _checked_manifest(path, envelope)
     for name, checksum in manifest.checksums.items():
         try:
             intact = files.file_sha256(path / name) == checksum
@@ -88,7 +90,7 @@ def open_bundle(path: str | os.PathLike[str]) -> Bundle:
             raise BundleError(f"{path} is incomplete: {name}: {error.strerror}; {_REMEDY}") from error
         if not intact:
             raise BundleError(f"{path} is damaged: {name} fails its checksum (truncated or altered); {_REMEDY}")
-    return Bundle(path.absolute(), manifest)
+    return Bundle(path.absolute(), manifest, _content_sha256(envelope["content"]["plan"]))
 
 
 def _read_envelope(path: Path) -> dict[str, Any]:
@@ -103,8 +105,7 @@ def _read_envelope(path: Path) -> dict[str, Any]:
     return envelope
 
 
-def _read_manifest(path: Path) -> Manifest:
-    envelope = _read_envelope(path)
+def _checked_manifest(path: Path, envelope: dict[str, Any]) -> Manifest:
     if envelope.get("version") != FORMAT_VERSION:
         raise BundleError(
             f"{path} has format version {envelope.get('version')!r}, and this edgerun reads version "
@@ -186,7 +187,7 @@ def _is_replaceable_bundle(path: Path) -> bool:
 def _replace_contents(path: Path, writer: BundleWriter) -> None:
     """New files go in beside the old, then the manifest changes. Built engines and the user's own files stay."""
     try:
-        old_names = set(_read_manifest(path).checksums)
+        old_names = set(_checked_manifest(path, _read_envelope(path)).checksums)
     except BundleError:
         old_names = set()
     for name in [*writer.checksums, MANIFEST]:

@@ -74,7 +74,7 @@ class Residuals(torch.nn.Module):
         h = gated(on[1], self.in_place, h, name="second")
         h = gated(on[2], lambda h: h + self.other(h), h, name="third")
         h += 1
-        return h
+        return switch(budget % 2, [torch.relu_, torch.sigmoid_], h, name="last")
 
 
 def test_in_place_residuals_and_a_layer_under_two_gates(export, both):
@@ -85,12 +85,13 @@ def test_in_place_residuals_and_a_layer_under_two_gates(export, both):
             inputs = {"x": x, "scores": floats(3, seed=seed)}
             frame = runtime.run(inputs, budget=seed % 4)
             assert_same(frame.outputs, eager(model, inputs, budget=seed % 4))
+            assert frame.route.pop("last") == seed % 2
             assert sum(frame.route.values()) == frame.budget == seed % 4
 
     runs, plan = {run.name: run.stage for run in steps_of(bundle, Run)}, open_bundle(bundle).plan
     assert runs["shared#2"] == runs["shared"] != runs["other"]
     assert not any(isinstance(step, Copy) for step in plan.steps), "a skip must move nothing"
-    assert len({step.predicate for step in steps_of(bundle, If)}) == 1
+    assert len({step.predicate for step in steps_of(bundle, If) if step.kind == "gate"}) == 1
 
 
 def test_a_bad_index_or_a_failed_check_fails_that_frame_alone(export, both):

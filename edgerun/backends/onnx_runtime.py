@@ -13,8 +13,9 @@ from edgerun.plan import Array
 
 _CUDA_PROVIDER = "CUDAExecutionProvider"
 _FATAL_ONLY = 4  # its errors reach the user once, as ours
-_THREADED_MULTIPLY_ADDS = 1 << 20
-_THREADED_BYTES = 1 << 19
+# Waking a second thread costs more than it saves on a stage under both of these.
+_THREADED_MULTIPLY_ADDS = 1 << 24
+_THREADED_BYTES = 1 << 21
 
 
 def _options(threaded: bool) -> Any:

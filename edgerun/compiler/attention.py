@@ -5,33 +5,49 @@ the mean of all values where PyTorch gives zeros.
 """
 
 import math
+from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
+import onnx_ir as ir
+from onnxscript import opset20
+
+op: Any = opset20
 
 
 def plain_attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attn_mask: Tensor | None = None,
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
     dropout_p: float = 0.0,
     is_causal: bool = False,
-    *,
     scale: float | None = None,
     enable_gqa: bool = False,
-) -> Tensor:
+) -> Any:
+    """The exporter's translation of `scaled_dot_product_attention`."""
+    if dropout_p:
+        raise ValueError("attention has dropout in evaluation mode")
+    (*leading, rows, width), columns = query.shape, key.shape[-2]
+
+    def number(constant: float) -> Any:
+        return op.Constant(value=ir.tensor(np.array(constant, query.dtype.numpy())))
+
     if enable_gqa:
-        key, value = (part.repeat_interleave(query.shape[-3] // part.shape[-3], -3) for part in (key, value))
-    scores = (query * (query.shape[-1] ** -0.5 if scale is None else scale)) @ key.transpose(-1, -2)
+        key, value = (_repeat_heads(part, leading[-1]) for part in (key, value))
+    rank = len(query.shape if enable_gqa else key.shape)
+    keys = op.Transpose(key, perm=[*range(rank - 2), rank - 1, rank - 2])
+    scores = op.MatMul(op.Mul(query, number(width**-0.5 if scale is None else scale)), keys)
     if is_causal:
-        attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=query.device).tril()
-    blind = None
-    if attn_mask is not None:
-        is_bool = attn_mask.dtype == torch.bool
-        blind = (~attn_mask if is_bool else attn_mask.isneginf()).all(-1, keepdim=True)
-        bias = torch.where(attn_mask, 0.0, -math.inf).to(query.dtype) if is_bool else attn_mask
-        scores = scores + torch.where(blind, 0.0, bias)
-    weights = scores.softmax(-1)
-    result = (torch.dropout(weights, dropout_p, True) if dropout_p else weights) @ value
-    return result if blind is None else torch.where(blind, 0.0, result)
+        scores = op.Add(scores, op.Trilu(op.Expand(number(-math.inf), [rows, columns]), op.Constant(value_int=1)))
+    if attn_mask is None:
+        return op.MatMul(op.Softmax(scores), value)
+    bias = op.Where(attn_mask, number(0), number(-math.inf)) if attn_mask.dtype == ir.DataType.BOOL else attn_mask
+    blind = op.IsInf(op.ReduceMax(bias, [-1]))
+    weights = op.Softmax(op.Add(scores, op.Where(blind, number(0), bias)))
+    return op.Where(blind, number(0), op.MatMul(weights, value))
+
+
+def _repeat_heads(part: Any, head_count: int) -> Any:
+    *batch, heads, rows, width = part.shape
+    repeated = op.Expand(op.Unsqueeze(part, [-3]), [*batch, heads, head_count // heads, rows, width])
+    return op.Reshape(repeated, [*batch, head_count, rows, width])

@@ -23,7 +23,7 @@ from edgerun.errors import EdgerunError, ExportError, InputError, first_line
 from edgerun.nn import tracing
 from edgerun.plan import Array
 
-_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {torch.ops.aten.scaled_dot_product_attention.default: plain_attention}
+_TRANSLATIONS: dict[Any, Any] = {torch.ops.aten.scaled_dot_product_attention.default: plain_attention}
 
 
 class _Traced(nn.Module):
@@ -67,18 +67,20 @@ def trace(model: nn.Module, example: Mapping[str, Array]) -> ir.Model:
     arguments = tuple(torch.tensor(array, device=device) for array in example.values())
     try:
         with _evaluating(traced), _quiet(), torch.no_grad():
-            program = torch.export.export(traced, arguments, strict=False).run_decompositions({**_DECOMPOSITIONS})
-            if changed := [*program.graph_signature.buffers_to_mutate.values()]:
-                raise ExportError(
-                    f"forward changes the buffer '{changed[0].removeprefix(pin.TRACED_ROOT + '.')}'; "
-                    "pass memory across frames as an input and an output, and name them in `state`"
-                )
-            exported = torch.onnx.export(program, opset_version=OPSET, optimize=False, verbose=False)
+            program = torch.export.export(traced, arguments, strict=False)
+            exported = torch.onnx.export(
+                program, opset_version=OPSET, custom_translation_table=_TRANSLATIONS, optimize=False, verbose=False
+            )
     except EdgerunError:
         raise
     except Exception as error:  # the model's own code runs here, and may raise anything
         raise _explain(model, error) from error
-    assert exported is not None
+    assert exported is not None and exported.exported_program is not None
+    if changed := [*exported.exported_program.graph_signature.buffers_to_mutate.values()]:
+        raise ExportError(
+            f"forward changes the buffer '{changed[0].removeprefix(pin.TRACED_ROOT + '.')}'; "
+            "pass memory across frames as an input and an output, and name them in `state`"
+        )
     input_names, output_names = traced.names()
     if shared := set(input_names) & set(output_names):
         raise ExportError(f"'{min(shared)}' names both an input and an output; rename the output")

@@ -29,7 +29,7 @@ def gated(
     if isinstance(when, Tensor):
         if tracing.exporting():
             predicate = _one_bool(when, f"gate '{name}'")
-            return tracing.trace_branch(predicate, fn, args, otherwise, name, kind="gate", optional=int(optional))
+            return tracing.trace_gate(predicate, fn, args, otherwise, name, optional)
         if when.is_floating_point() or when.numel() > 1:
             return tree_map(lambda taken, skipped: _mix(when, taken, skipped), fn(*_copies(args)), otherwise)
     return fn(*args) if when else otherwise
@@ -58,12 +58,9 @@ def choose(
     index: Tensor, branches: Sequence[Callable[..., Any]], args: Sequence[Any], name: str, labels: Sequence[int]
 ) -> Any:
     """Run one branch by an index known to be in range. The route reports that branch's label."""
-    if not tracing.exporting():
-        return branches[int(index)](*args)
-    result = None
-    for position, (branch, label) in enumerate(zip(branches, labels, strict=True)):
-        result = tracing.trace_branch(index == position, branch, args, result, name, kind="arm", label=label)
-    return result
+    if tracing.exporting():
+        return tracing.trace_switch(index, dict(zip(labels, branches, strict=True)), args, name)
+    return branches[int(index)](*args)
 
 
 def repeat(step: Callable[[Carry], tuple[Carry, Tensor | bool]], carry: Carry, *, max_steps: int, name: str) -> Carry:

@@ -1,6 +1,6 @@
 """What `edgerun.nn` does under export: run each branch once, between markers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -86,17 +86,33 @@ def _mark_stale(changed: Sequence[Tensor], name: str) -> None:
         tensor.copy_(mark(markers.STALE, [tensor], [tensor], name=name)[0])
 
 
-def trace_branch(
+def _branch(
     predicate: Tensor, function: Callable[..., Any], arguments: Sequence[Any], otherwise: Any, name: str, **route: Any
-) -> Any:
+) -> tuple[Any, list[Tensor]]:
     """`otherwise=None` leaves the result undefined when the branch is not taken, as a switch's first arm does."""
     result, changed = _enter(function, arguments)
     sides = f"the two sides of '{name}'"
     taken, skipped, structure = paired_leaves(result, result if otherwise is None else otherwise, sides)
     inputs = [predicate, *taken, *([] if otherwise is None else skipped)]
-    outputs = mark(markers.EXIT, inputs, taken, name=name, **route)
+    return tree_unflatten(mark(markers.EXIT, inputs, taken, name=name, **route), structure), changed
+
+
+def trace_gate(
+    predicate: Tensor, function: Callable[..., Any], arguments: Sequence[Any], otherwise: Any, name: str, optional: bool
+) -> Any:
+    result, changed = _branch(predicate, function, arguments, otherwise, name, kind="gate", optional=int(optional))
     _mark_stale(changed, name)
-    return tree_unflatten(outputs, structure)
+    return result
+
+
+def trace_switch(index: Tensor, arms: Mapping[int, Callable[..., Any]], arguments: Sequence[Any], name: str) -> Any:
+    """A chain of branches, each of which passes on the result so far. `arms` is keyed by label."""
+    result, changed = None, []
+    for position, (label, arm) in enumerate(arms.items()):
+        result, changed_here = _branch(index == position, arm, arguments, result, name, kind="arm", label=label)
+        changed += changed_here
+    _mark_stale(changed, name)
+    return result
 
 
 def trace_loop(step: Callable[[Any], tuple[Any, Tensor]], carry: Any, max_steps: int, name: str) -> Any:

@@ -41,10 +41,6 @@ class Measurements:
     budgets: tuple[BudgetMeasurement, ...]
 
 
-def plan_sha256(bundle: Bundle) -> str:
-    return files.sha256(json.dumps(serial.to_json(bundle.plan)).encode())
-
-
 def save(bundle: Bundle, measurements: Measurements) -> Path:
     setup = measurements.setup
     name = files.safe_name(f"{setup.device}-{setup.mode or setup.engine}")

@@ -12,7 +12,7 @@ from edgerun.errors import CheckError, InputError
 from edgerun.power import Sampler, fresh
 from edgerun.power.costs import CostModel
 from edgerun.progress import Progress
-from edgerun.runtime.calibration import BudgetMeasurement, Measurements, Setup, plan_sha256
+from edgerun.runtime.calibration import BudgetMeasurement, Measurements, Setup
 from edgerun.runtime.frames import FrameRunner
 
 _STAGE_RUNS = 5
@@ -24,7 +24,7 @@ def current_setup(frames: FrameRunner, sampler: Sampler | None) -> Setup:
     engine = frames.space.engine
     mode = sampler.latest.mode if sampler and sampler.latest else None
     return Setup(
-        plan_sha256(engine.bundle), engine.device.name, engine.name, engine.precision, frames.executor.name, mode
+        engine.bundle.plan_sha256, engine.device.name, engine.name, engine.precision, frames.executor.name, mode
     )
 
 
@@ -39,8 +39,7 @@ def measure(
     """Without `inputs` it runs the bundle's examples. Power is measured only at a rate. The runner ends up as new."""
     space, setup = frames.space, current_setup(frames, sampler)
     bundle = space.engine.bundle
-    with space.device.active():
-        stage_ms = {run.name: _time_ms(space.device, frames.executor.stage_call(run)) for run in space.rehearse()}
+stage_ms = stage_times_ms(frames)
     costs = CostModel(space.plan, space.routes, stage_ms)
     inputs = inputs or [bundle.given_inputs(example) for example in bundle.manifest.examples]
     budgets = []
@@ -52,6 +51,13 @@ def measure(
     if current_setup(frames, sampler) != setup:
         raise CheckError("the power mode changed during calibration; run it again")
     return Measurements(setup, rate_hz and float(rate_hz), stage_ms, tuple(budgets))
+
+
+def stage_times_ms(frames: FrameRunner) -> dict[str, float]:
+    """Each call site alone, on the first example, which takes the place of the state and the persistent inputs."""
+    space = frames.space
+    with space.device.active():
+        return {run.name: _time_ms(space.device, frames.executor.stage_call(run)) for run in space.rehearse()}
 
 
 def _time_ms(device: Device, call: Call) -> float:
