@@ -39,7 +39,7 @@ def measure(
     """Without `inputs` it runs the bundle's examples. Power is measured only at a rate. The runner ends up as new."""
     space, setup = frames.space, current_setup(frames, sampler)
     bundle = space.engine.bundle
-stage_ms = stage_times_ms(frames)
+    stage_ms = stage_times_ms(frames)
     costs = CostModel(space.plan, space.routes, stage_ms)
     inputs = inputs or [bundle.given_inputs(example) for example in bundle.manifest.examples]
     budgets = []
