@@ -63,6 +63,21 @@ def test_forms_that_export_rewrites_for_tensorrt(export):
         assert_same(runtime.run(inputs).outputs, eager(model, inputs, memory=floats(2)))
 
 
+def test_vectors_and_scalars(export):
+    def model(x):
+        v, z = x[0], x[1, 1]
+        results = [v.softmax(0), v.log_softmax(0), v.argmin(), *v.topk(2), torch.layer_norm(v, [8]), v @ v, x @ v]
+        return {
+            str(i): y for i, y in enumerate([*results, v @ x.T.expand(2, 8, 3), z.sum(), torch.where(z > 0, z, -z)])
+        }
+
+    inputs = {"x": floats(3, 8)}
+    build_every_stage(bundle := export(model, inputs))
+    for engine in ("onnxruntime", "torch"):
+        with edgerun.load(bundle, engine=engine, device="cpu") as runtime:
+            assert_same(runtime.run(inputs).outputs, eager(model, inputs))
+
+
 class Convolutions(torch.nn.Module):
     def __init__(self):
         super().__init__()

@@ -20,7 +20,7 @@ FIRST_SETTING = {
     **dict.fromkeys(["DequantizeLinear", "InstanceNormalization", "QuantizeLinear", "Trilu", "Unsqueeze"], 1),
     **{name: 1 for name in OPERATOR_TYPES if name.startswith("Reduce")},
 }
-REWRITTEN = {"BatchNormalization", "Dropout", "Flatten", "Squeeze", "Unsqueeze"}
+REWRITTEN = {"BatchNormalization", "Dropout", "Flatten", "Mish", "Squeeze", "Unsqueeze"}
 # ONNX has only cases that TensorRT lacks for these two; `test_tensorrt_rtx.py` runs a quantised model.
 WITHOUT_A_CASE = {"QuantizeLinear", "DequantizeLinear"}
 
@@ -39,7 +39,10 @@ def test_the_engine_has_every_operator_that_export_accepts():
 
 
 @pytest.mark.parametrize("operator", sorted(OPERATOR_TYPES.keys() - WITHOUT_A_CASE | REWRITTEN))
-def test_onnx_operator_cases(operator, onnx_cases, export):
+@pytest.mark.parametrize(
+    "build", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["torch", "and tensorrt-rtx"]
+)
+def test_onnx_operator_cases(operator, build, onnx_cases, export):
     passed, refused = 0, []
     for case in (case for case in onnx_cases if case.model.graph.node[0].op_type == operator):
         model, (arrays, expected) = onnx.ModelProto(), case.data_sets[0]
@@ -54,6 +57,8 @@ def test_onnx_operator_cases(operator, onnx_cases, export):
             arrays, expected = ([array.astype("float32") for array in side] for side in (arrays, expected))
             for info in model.graph.input:
                 info.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+        if operator == "LayerNormalization":  # its cases also ask for statistics, which TensorRT lacks
+            del model.graph.output[1:], expected[1:]
         named, first = (
             dict(zip([info.name for info in model.graph.input], arrays, strict=True)),
             FIRST_SETTING.get(operator),
@@ -70,6 +75,8 @@ def test_onnx_operator_cases(operator, onnx_cases, export):
         for found, wanted in zip(outputs.values(), expected, strict=True):
             assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype), case.name
             np.testing.assert_allclose(found, wanted, rtol=case.rtol, atol=max(case.atol, 1e-5), err_msg=case.name)
+        if build:
+            edgerun.build(bundle, engine="tensorrt-rtx", device="cpu")
         passed += 1
     print(f"{operator}: {passed} passed", *refused, sep="\nrefused ")
     assert passed, refused

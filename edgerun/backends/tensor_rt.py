@@ -139,7 +139,8 @@ class TensorRTEngine(Engine):
         return enqueue
 
     def _failure(self, stage: str, what: str, detail: str = "") -> EngineError:
-        return EngineError(f"stage '{stage}': {self.name} {what}: {detail or self._logger.last_error}")
+        cause = " ".join((detail or self._logger.last_error).splitlines()[:2])
+        return EngineError(f"stage '{stage}': {self.name} {what}: {cause}")
 
     def close(self) -> None:
         self._contexts.clear()

@@ -4,7 +4,7 @@ import onnx_ir as ir
 from torch import Tensor
 from torch.nn import functional
 
-from edgerun.backends.torch_operators import Node
+from edgerun.backends.torch_node import Node
 
 FUSED = "FusedAttention"
 
@@ -39,8 +39,9 @@ def fused_attention(node: Node, query: Tensor, keys: Tensor, values: Tensor, mas
         """The fused kernels take only that."""
         return part[None] if part.dim() == 3 else part.flatten(0, -4)
 
-    parts = [four_axes(part) for part in (query, keys.transpose(-1, -2), values, mask) if part is not None]
-    return functional.scaled_dot_product_attention(*parts, scale=1.0).reshape(node.shape)  # type: ignore[arg-type]
+    query, keys, values = four_axes(query), four_axes(keys.transpose(-1, -2)), four_axes(values)
+    mask = None if mask is None else four_axes(mask)
+    return functional.scaled_dot_product_attention(query, keys, values, mask, scale=1.0).reshape(node.shape)
 
 
 def _shape(value: ir.Value | None) -> tuple[int, ...]:

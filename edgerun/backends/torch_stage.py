@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from edgerun.backends.torch_attention import FUSED, fuse_attention, fused_attention
-from edgerun.backends.torch_operators import OPERATORS, Node
+from edgerun.backends.torch_node import Node
+from edgerun.backends.torch_operators import OPERATORS
 from edgerun.errors import EngineError
 
 _OPERATORS = {**OPERATORS, FUSED: fused_attention}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -219,7 +220,40 @@ def _where(build: Builder, call: Call) -> list[Value]:
 @_rewrites("Pow")
 def _power(build: Builder, call: Call) -> list[Value]:
     base, exponent = call.inputs
+    if (
+        base.dtype.kind == "i"
+        and exponent.constant is not None
+        and exponent.shape == ()
+        and exponent.constant in (2, 3, 4)
+    ):
+        return [reduce(partial(build.op, "Mul"), [base] * int(exponent.constant))]
     return [build.op("Pow", base, build.cast(exponent, base.dtype) if base.dtype.kind == "f" else exponent)]
+
+
+@_rewrites("ArgMax", "ArgMin", "LayerNormalization", "LogSoftmax", "LpNormalization", "Softmax", "TopK")
+def _along_an_axis(build: Builder, call: Call) -> list[Value]:
+    """TensorRT wants two axes or more for these."""
+    data, *rest = call.inputs
+    if len(data.shape) != 1:
+        return _unchanged(build, call)
+    row = replace(call, inputs=[build.reshape(data, (1, data.size)), *rest], attributes={**call.attributes, "axis": 1})
+    return [build.reshape(output, output.shape[1:]) for output in _unchanged(build, row)]
+
+
+@_rewrites("MatMul")
+def _matrix_product(build: Builder, call: Call) -> list[Value]:
+    """A vector goes in as a matrix, since TensorRT's parser mishandles one beside a batch."""
+    left, right = call.inputs
+    is_row, is_column = len(left.shape) == 1, len(right.shape) == 1
+    left = build.reshape(left, (1, left.size)) if is_row else left
+    product = build.op("MatMul", left, build.reshape(right, (right.size, 1)) if is_column else right)
+    *batch, rows, columns = product.shape
+    return [build.reshape(product, [*batch, *[rows] * (not is_row), *[columns] * (not is_column)])]
+
+
+@_rewrites("Mish")
+def _mish(build: Builder, call: Call) -> list[Value]:
+    return [build.op("Mul", call.inputs[0], build.op("Tanh", build.op("Softplus", call.inputs[0])))]
 
 
 @_rewrites("Div", "Mod")

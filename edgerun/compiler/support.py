@@ -118,6 +118,8 @@ def _unsupported_form(op: Op) -> str | None:
         return f"ranks {k} entries, over TensorRT's limit of {MAX_TOP_K}; use a threshold and edgerun.nn.pruned"
     if op.type == "MaxPool" and len(op.outputs) > 1:
         return "returns indices, which TensorRT 10.3 lacks; compare the input with the pooled values"
+    if op.type == "LayerNormalization" and len(op.outputs) > 1:
+        return "returns its mean and deviation, which TensorRT lacks; compute them with ReduceMean"
     if op.type == "GridSample" and len(op.operands[0].shape) != 4:
         return "samples a volume, and TensorRT 10.3 samples images only; fold the depth into the batch"
     if op.type == "Einsum":
