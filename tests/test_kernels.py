@@ -16,6 +16,11 @@ def test_every_kernel_compiles(architecture, simulated_library):
     assert all(f".text.{name}\0".encode() in cubin for name in simulated_library.arities)
 
 
+def test_a_compiler_error_is_passed_on():
+    with pytest.raises(edgerun.EngineError, match=r"sm_1: .*gpu-architecture"):
+        kernels.compile_cubin("sm_1")
+
+
 @pytest.mark.parametrize("case", KERNEL_CASES)
 def test_emulated_kernels_equal_onnx_runtime(case, export, simulated_gpu):
     model, inputs = KERNEL_CASES[case]

@@ -41,14 +41,22 @@ def test_launch_returns_before_the_work_and_wait_can_time_out(bundle, simulated_
         assert_same(runtime.wait(timeout_s=5).outputs, EXPECTED, 1e-2)
 
 
-def test_device_arrays_and_the_callers_stream(bundle, simulated_gpu, monkeypatch):
-    def on_device(array):
-        return SimpleNamespace(__cuda_array_interface__={**array.__array_interface__, "version": 3})
+def by_interface(array):
+    return SimpleNamespace(__cuda_array_interface__={**array.__array_interface__, "version": 3})
 
+
+def by_dlpack(array):
+    return SimpleNamespace(__dlpack_device__=lambda: (2, 0), __dlpack__=lambda stream: array.__dlpack__())
+
+
+@pytest.mark.parametrize("on_device", [by_interface, by_dlpack])
+def test_device_arrays_and_the_callers_stream(on_device, bundle, simulated_gpu):
     result, x = np.zeros_like(EXPECTED["y"]), GATED_INPUTS["x"]
     with edgerun.load(bundle) as runtime:
         out = {"y": on_device(result)}
-        frame = runtime.run({"x": on_device(x), "on": True}, out=out, stream=SimpleNamespace(cuda_stream=77))
+        frame = runtime.run(
+            {"x": on_device(x), "on": on_device(np.array(True))}, out=out, stream=SimpleNamespace(cuda_stream=77)
+        )
         own = runtime.workspace.engine.gpu.stream
         assert simulated_gpu.stream_waits == [(77, own), (own, 77)]
         assert frame.outputs == out and frame.route == {"gate": 1}

@@ -12,7 +12,7 @@ import numpy as np
 from cuda.bindings import driver
 
 from edgerun.devices.kernels import Launch
-from edgerun.errors import EngineError, InputError, first_line
+from edgerun.errors import EngineError
 from edgerun.memory import SCRATCH_ALIGNMENT_BYTES, align
 from edgerun.plan import Array
 
@@ -141,23 +141,6 @@ class CudaDevice:
         """Later work in `then` waits for what `first` holds now."""
         call(driver.cuEventRecord, self._handover, first)
         call(driver.cuStreamWaitEvent, then, self._handover, 0)
-
-    def view(self, name: str, array: Any) -> tuple[int, tuple[int, ...], np.dtype[Any]]:
-        """The address, shape and type of a caller's device array. Our stream then waits for its producer."""
-        from cuda.core.utils import StridedMemoryView
-
-        try:
-            view = StridedMemoryView.from_any_interface(array, self.stream)
-            shape, dtype = tuple(view.shape), np.dtype(view.dtype)
-        except (BufferError, TypeError, ValueError, RuntimeError) as error:
-            raise InputError(f"'{name}' cannot be read as a device array: {first_line(error)}") from error
-        dense = [int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
-        if any(
-            extent > 1 and found != wanted
-            for extent, found, wanted in zip(shape, view.strides or dense, dense, strict=True)
-        ):
-            raise InputError(f"'{name}' is a device array that is not contiguous; make it contiguous first")
-        return int(view.ptr), shape, dtype
 
     def load_kernels(self, cubin: bytes) -> None:
         self._module = self.own(call(driver.cuModuleLoadData, cubin), driver.cuModuleUnload)

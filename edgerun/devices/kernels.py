@@ -1,11 +1,12 @@
 """edgerun's own CUDA kernels: their source, and the launches that serve a copy, a fill or a kernel stage."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from edgerun.errors import EngineError
+from edgerun.errors import EngineError, first_line
 from edgerun.plan import Stage
 
 # These three mirror the sources.
@@ -33,13 +34,25 @@ def source() -> str:
 def compile_cubin(architecture: str) -> bytes:
     """A cubin and not PTX, which a driver older than NVRTC would refuse. Needs no GPU."""
     try:
-        from cuda.core import Program, ProgramOptions
+        from cuda.bindings import nvrtc
 
-        return bytes(Program(source(), "c++", ProgramOptions(arch=architecture, std="c++17")).compile("cubin").code)
-    except Exception as error:  # cuda.core's errors share no public base
-        raise EngineError(
-            f"cannot compile the kernels for {architecture}: {error}; install edgerun[cuda12] or [cuda13]"
-        ) from error
+        _, program = nvrtc.nvrtcCreateProgram(source().encode(), b"edgerun.cu", 0, [], [])
+    except (ImportError, OSError, RuntimeError) as error:
+        raise EngineError(f"NVRTC is missing ({first_line(error)}); install edgerun[cuda12] or [cuda13]") from error
+
+    def fetched(get_size: Callable[..., Any], get: Callable[..., Any]) -> bytes:
+        buffer = bytearray(get_size(program)[1])
+        get(program, buffer)
+        return bytes(buffer)
+
+    try:
+        options = [f"--gpu-architecture={architecture}".encode(), b"--std=c++17"]
+        if nvrtc.nvrtcCompileProgram(program, len(options), options)[0] != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            log = fetched(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).rstrip(b"\0").decode()
+            raise EngineError(f"cannot compile the kernels for {architecture}: {log}")
+        return fetched(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
 
 
 def _elementwise(kernel: str, count: int, *arguments: int) -> Launch:

@@ -4,10 +4,11 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from edgerun.devices.arrays import DeviceArray
 from edgerun.errors import CheckError, EdgerunError, InputError, WaitTimeoutError
 from edgerun.plan import STATUS_CLEAN
 from edgerun.runtime.guard import UNGUARDED, Guard
-from edgerun.runtime.inputs import DeviceArray, Inputs
+from edgerun.runtime.inputs import Inputs
 from edgerun.runtime.loading import Executor
 from edgerun.runtime.results import Results
 from edgerun.runtime.workspace import Workspace

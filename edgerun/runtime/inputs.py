@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from edgerun.devices.arrays import DeviceArray, is_device_array, view
 from edgerun.errors import InputError
 from edgerun.plan import BUDGET_INPUT, Array, Tensor
 from edgerun.runtime.workspace import Workspace
-
-_DLPACK_CPU_DEVICES = (1, 3)  # plain and pinned host memory
 
 
 @dataclass(frozen=True)
@@ -20,24 +19,10 @@ class _Slot:
     staging_address: int
 
 
-@dataclass(frozen=True)
-class DeviceArray:
-    address: int
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    owner: Any  # held until the frame ends
-
-
-def is_device_array(value: Any) -> bool:
-    if hasattr(value, "__dlpack_device__"):
-        return value.__dlpack_device__()[0] not in _DLPACK_CPU_DEVICES
-    return hasattr(value, "__cuda_array_interface__")
-
-
 def device_array(space: Workspace, name: str, value: Any) -> DeviceArray:
     if space.device.kind != "cuda":
         raise InputError(f"'{name}' is on a GPU, but this runtime is on the CPU; pass a host array")
-    return DeviceArray(*space.engine.gpu.view(name, value), value)
+    return view(space.engine.gpu, name, value)
 
 
 class Inputs:

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from edgerun.devices.arrays import DeviceArray, is_device_array
 from edgerun.errors import InputError
 from edgerun.plan import STATUS_CLEAN, Array
-from edgerun.runtime.inputs import DeviceArray, device_array, is_device_array
+from edgerun.runtime.inputs import device_array
 from edgerun.runtime.workspace import Workspace
 
 

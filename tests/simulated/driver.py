@@ -14,7 +14,6 @@ from types import SimpleNamespace
 
 import numpy as np
 from cuda.bindings import driver as bindings
-from cuda.bindings._internal import driver as loader
 
 from edgerun.devices import kernels
 
@@ -61,9 +60,9 @@ class Library:
     def __init__(self, folder):
         (folder / "kernels.cu").write_text(kernels.source())
         source, library = Path(__file__).with_name("emulator.cpp"), folder / "emulator.so"
-        subprocess.run(
-            ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", f"-I{folder}", source, "-o", library], check=True
-        )
+        # Under the driver's own name, so that the bindings find it already loaded.
+        options = ["-std=c++17", "-O1", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", f"-I{folder}"]
+        subprocess.run(["g++", *options, source, "-o", library], check=True)
         self.dll, self.gpu, self._callbacks = ctypes.CDLL(str(library)), None, {}
         self.dll.emulate.argtypes = [ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint, ctypes.c_void_p, ctypes.c_int]
         expanded = subprocess.run(
@@ -74,7 +73,6 @@ class Library:
         }
         self._resolve = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(self._callback)
         ctypes.c_void_p.in_dll(self.dll, "resolve").value = ctypes.cast(self._resolve, ctypes.c_void_p).value
-        loader.load_nvidia_dynamic_lib = lambda name: SimpleNamespace(_handle_uint=self.dll._handle)
 
     def _callback(self, symbol):
         name = symbol.decode()
@@ -250,10 +248,6 @@ class SimulatedGpu:
 
     def cuMemFreeHost(self, address):
         del self.pinned[address]
-
-    def cuPointerGetAttribute(self, out, attribute: int, address):
-        assert attribute == bindings.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-        put(out, 0, ctypes.c_int)
 
     def cuMemcpyAsync(self, target, source, size, stream):
         self.submit(lambda: ctypes.memmove(target, source, size))
