@@ -72,10 +72,13 @@ class Engine(ABC):
         return self.bundle.file(self.bundle.plan.stages[stage].files[self.precision])
 
     def load_kernels(self) -> None:
-        architecture, source = self.gpu.architecture, files.sha256(kernels.source().encode())
+        architecture, conditions = self.gpu.architecture, self.gpu.has_conditional_nodes
+        source = files.sha256(kernels.source(conditions).encode())
         target = {"architecture": architecture, "driver": str(self.gpu.driver_version // 1000)}
         self.gpu.load_kernels(
-            self.cache.fetch("kernels", ".cubin", source, target, lambda: kernels.compile_cubin(architecture))
+            self.cache.fetch(
+                "kernels", ".cubin", source, target, lambda: kernels.compile_cubin(architecture, conditions)
+            )
         )
 
     def prepare(self, stage: str) -> int:

@@ -54,6 +54,7 @@ class CudaDevice:
         self.index = index
         self.name: str = call(driver.cuDeviceGetName, 256, handle).partition(b"\0")[0].decode()
         self.driver_version: int = call(driver.cuDriverGetVersion)
+        self.has_conditional_nodes = self.driver_version >= 12040
         self.cuda_version = f"{self.driver_version // 1000}.{self.driver_version % 1000 // 10}"
         major, minor, self.multiprocessor_count = (
             call(driver.cuDeviceGetAttribute, attribute, handle)

@@ -11,7 +11,6 @@ from edgerun.devices.graph_nodes import Conditional, Node, SetCondition, StageGr
 from edgerun.devices.kernels import Launch
 from edgerun.errors import CaptureError, EngineError
 
-MINIMUM_DRIVER_VERSION = 12040
 _TYPES = driver.CUgraphNodeType
 _ALLOWED_IN_A_BODY = {
     _TYPES.CU_GRAPH_NODE_TYPE_KERNEL,
@@ -23,7 +22,7 @@ _ALLOWED_IN_A_BODY = {
 
 
 def require_conditional_nodes(device: CudaDevice) -> None:
-    if device.driver_version < MINIMUM_DRIVER_VERSION:
+    if not device.has_conditional_nodes:
         raise CaptureError(f"conditional graph nodes need CUDA 12.4, and the driver has {device.cuda_version}")
 
 

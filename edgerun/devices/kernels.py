@@ -26,17 +26,18 @@ class Launch:
     threads: int = BLOCK_THREADS
 
 
-def source() -> str:
+def source(conditions: bool = True) -> str:
+    """A driver without conditional nodes cannot link the kernels that set them."""
     paths = [_SOURCE_FOLDER / "common.cuh", *sorted(_SOURCE_FOLDER.glob("*.cu"))]
-    return "\n".join(path.read_text(encoding="utf-8") for path in paths)
+    return "\n".join(path.read_text(encoding="utf-8") for path in paths if conditions or path.stem != "conditions")
 
 
-def compile_cubin(architecture: str) -> bytes:
+def compile_cubin(architecture: str, conditions: bool = True) -> bytes:
     """A cubin and not PTX, which a driver older than NVRTC would refuse. Needs no GPU."""
     try:
         from cuda.bindings import nvrtc
 
-        _, program = nvrtc.nvrtcCreateProgram(source().encode(), b"edgerun.cu", 0, [], [])
+        _, program = nvrtc.nvrtcCreateProgram(source(conditions).encode(), b"edgerun.cu", 0, [], [])
     except (ImportError, OSError, RuntimeError) as error:
         raise EngineError(f"NVRTC is missing ({first_line(error)}); install edgerun[cuda12] or [cuda13]") from error
 
