@@ -25,26 +25,25 @@ def from_json(kind: type[T], data: Any) -> T:
 
 
 def _read(kind: Any, data: Any) -> Any:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):
-        for option in arguments:
-            if _fits(option, data):
-                return _read(option, data)
-    elif _fits(kind, data):
-        if origin is tuple:
-            return tuple(_read(arguments[0], item) for item in data)
-        if origin is dict:
-            return {_read(arguments[0], key): _read(arguments[1], item) for key, item in data.items()}
-        if isinstance(data, dict):
-            return kind(**{name: _read(hint, data[name]) for name, hint in _hints(kind).items() if name in data})
-        return data
+    for origin, arguments in _options(kind):
+        if origin is Literal:
+            if data in arguments:
+                return data
+        elif origin is tuple and type(data) is list:
+            return tuple([_read(arguments[0], item) for item in data])
+        elif type(data) is dict:
+            if origin is dict:
+                return {_read(arguments[0], key): _read(arguments[1], item) for key, item in data.items()}
+            if data.get("type") == origin.__name__ and dataclasses.is_dataclass(origin):
+                fields = {name: _read(hint, data[name]) for name, hint in _hints(origin).items() if name in data}
+                return typing.cast(type, origin)(**fields)
+        elif type(data) is origin:
+            return data
     raise TypeError(f"expected {kind}, found {data!r:.60}")
 
 
-def _fits(kind: Any, data: Any) -> bool:
-    origin = typing.get_origin(kind)
-    if origin is Literal:
-        return data in typing.get_args(kind)
-    if dataclasses.is_dataclass(kind):
-        return isinstance(data, dict) and data.get("type") == typing.cast(type, kind).__name__
-    return type(data) is (list if origin is tuple else origin or kind)
+@cache
+def _options(kind: Any) -> list[tuple[Any, tuple[Any, ...]]]:
+    """The class and type arguments of each member of a union, or of the one type."""
+    members = typing.get_args(kind) if typing.get_origin(kind) in (types.UnionType, typing.Union) else [kind]
+    return [(typing.get_origin(member) or member, typing.get_args(member)) for member in members]

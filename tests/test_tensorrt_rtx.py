@@ -67,6 +67,7 @@ def test_vectors_and_scalars(export):
     def model(x):
         v, z = x[0], x[1, 1]
         results = [v.softmax(0), v.log_softmax(0), v.argmin(), *v.topk(2), torch.layer_norm(v, [8]), v @ v, x @ v]
+        results.append(v[:2].scatter(0, (v > 0).long(), (v > 0).float()))
         return {
             str(i): y for i, y in enumerate([*results, v @ x.T.expand(2, 8, 3), z.sum(), torch.where(z > 0, z, -z)])
         }

@@ -12,10 +12,14 @@ from edgerun.errors import EngineError, first_line
 from edgerun.plan import Array
 
 _CUDA_PROVIDER = "CUDAExecutionProvider"
+_GROW_AS_REQUESTED = 1
 _FATAL_ONLY = 4  # its errors reach the user once, as ours
 # Waking a second thread costs more than it saves on a stage under both of these.
 _THREADED_MULTIPLY_ADDS = 1 << 24
 _THREADED_BYTES = 1 << 21
+# An arena never shrinks, so a stage over either of these gives its memory back; that is cheap beside its work.
+_HUGE_MULTIPLY_ADDS = 1 << 32
+_HUGE_BYTES = 1 << 26
 
 
 def _options(threaded: bool) -> Any:
@@ -35,12 +39,15 @@ def _register_shared_scratch() -> None:
     """One arena for all stages, where each would keep its own peak. Only sessions that ask for it use it."""
     memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
     with suppress(Exception):  # the application has registered its own, which serves as well
-        ort.create_and_register_allocator(memory, ort.OrtArenaCfg({}))
+        ort.create_and_register_allocator(memory, ort.OrtArenaCfg({"arena_extend_strategy": _GROW_AS_REQUESTED}))
 
 
 def _session(model: str | bytes, options: Any, provider: Any = "CPUExecutionProvider") -> Any:
+    slower = ["SkipLayerNormFusion"] if provider == "CPUExecutionProvider" else []  # than the two that it fuses
     try:
-        return ort.InferenceSession(model, options, providers=[provider], enable_fallback=False)
+        return ort.InferenceSession(
+            model, options, providers=[provider], enable_fallback=False, disabled_optimizers=slower
+        )
     except Exception as error:  # its errors share no base class
         raise EngineError(f"ONNX Runtime refuses it: {first_line(error)}") from error
 
@@ -82,8 +89,11 @@ class OnnxRuntimeEngine(Engine):
         large = facts.multiply_adds >= _THREADED_MULTIPLY_ADDS or moved_bytes >= _THREADED_BYTES
         # Its threaded ScatterND loses updates that hit the same row.
         options = _options(threaded=large and not facts.kernel)
-        _register_shared_scratch()
-        options.add_session_config_entry("session.use_env_allocators", "1")
+        if facts.multiply_adds >= _HUGE_MULTIPLY_ADDS or moved_bytes >= _HUGE_BYTES:
+            options.enable_cpu_mem_arena = False
+        else:
+            _register_shared_scratch()
+            options.add_session_config_entry("session.use_env_allocators", "1")
         options.enable_mem_pattern = False  # one block for a whole stage would not fit the holes that others leave
         provider: Any = "CPUExecutionProvider"
         if self.device.kind == "cuda":

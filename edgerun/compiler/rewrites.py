@@ -317,7 +317,8 @@ def _scatter_elements(build: Builder, call: Call) -> list[Value]:
     data, indices, updates = call.inputs
     axis, reduction = call.attributes.get("axis", 0) % len(data.shape), call.attributes.get("reduction", "none")
     indices = guards.safe_indices(build, call.type, indices, [data.shape[axis]])
-    if reduction == "none":
+    # TensorRT refuses more updates along the axis than the data has places.
+    if reduction == "none" and indices.shape[axis] <= data.shape[axis]:
         return [build.op(call.type, data, indices, updates, axis=axis)]
     # An index broadcast over the trailing axes moves whole rows, and is never expanded.
     row_axes = len(data.shape)
@@ -343,7 +344,7 @@ def _scatter_elements(build: Builder, call: Call) -> list[Value]:
 
 def _reduce_into_rows(build: Builder, data: Value, rows: Value, updates: Value, reduction: str) -> Value:
     """The scatter kernel's form: `data[rows[i]] = reduction(data[rows[i]], updates[i])` on matrices."""
-    if reduction not in ("add", "max", "min", "mul"):
+    if reduction not in ("none", "add", "max", "min", "mul"):
         raise build.refuse("Scatter", f"has the reduction '{reduction}'; write it with add, max, min or mul")
     if updates.size == 0:
         return data
@@ -354,7 +355,7 @@ def _reduce_into_rows(build: Builder, data: Value, rows: Value, updates: Value, 
         build.reshape(build.cast(data, dtype), (data.size // width, width)),
         build.reshape(rows, (rows.size, 1)),
         build.reshape(build.cast(updates, dtype), (rows.size, width)),
-        reduction=reduction,
+        **({} if reduction == "none" else {"reduction": reduction}),
     )
     return build.cast(build.reshape(table, data.shape), data.dtype)
 
