@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from edgerun.errors import EngineError
 from edgerun.plan import Array
 
 if TYPE_CHECKING:
     from edgerun.devices.cuda import CudaDevice
+
+
+class Timestamp(NamedTuple):
+    """A point in the device's queue, between `begin_frame` and `end_frame`."""
+
+    record: Callable[[], object]
+    since_begin_ms: Callable[[], float]  # valid once the frame has ended
 
 
 class Device(Protocol):
@@ -41,6 +49,8 @@ class Device(Protocol):
 
     def wait_frame(self, timeout_s: float | None) -> float | None:
         """Milliseconds from `begin_frame` until the work before `end_frame` was done, or None on a timeout."""
+
+    def new_timestamp(self) -> Timestamp: ...
 
     def close(self) -> None: ...
 

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
+from edgerun.devices import Timestamp
 from edgerun.memory import SCRATCH_ALIGNMENT_BYTES, align
 from edgerun.plan import Array
 
@@ -50,6 +51,15 @@ class CpuDevice:
 
     def wait_frame(self, timeout_s: float | None) -> float | None:
         return (self._end_ns - self._begin_ns) / 1e6
+
+    def new_timestamp(self) -> Timestamp:
+        recorded_ns = 0
+
+        def record() -> None:
+            nonlocal recorded_ns
+            recorded_ns = time.monotonic_ns()
+
+        return Timestamp(record, lambda: (recorded_ns - self._begin_ns) / 1e6)
 
     def close(self) -> None:
         self._allocations.clear()

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
+from edgerun.devices import Timestamp
 from edgerun.devices.kernels import Launch
 from edgerun.errors import EngineError
 from edgerun.memory import SCRATCH_ALIGNMENT_BYTES, align
@@ -137,6 +138,18 @@ class CudaDevice:
                 time.sleep(_POLL_INTERVAL_S)
         call(driver.cuEventSynchronize, self._end)
         return float(call(driver.cuEventElapsedTime, self._begin, self._end))
+
+    def new_timestamp(self) -> Timestamp:
+        event = self._new_event()
+        return Timestamp(
+            lambda: call(driver.cuEventRecord, event, self.stream),
+            lambda: float(call(driver.cuEventElapsedTime, self._begin, event)),
+        )
+
+    def used_bytes(self) -> int:
+        """Of the whole GPU: every process and its context."""
+        free_bytes, total_bytes = call(driver.cuMemGetInfo)
+        return int(total_bytes - free_bytes)
 
     def order_streams(self, first: int, then: int) -> None:
         """Later work in `then` waits for what `first` holds now."""

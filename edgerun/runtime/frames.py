@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from edgerun.devices.arrays import DeviceArray
 from edgerun.errors import CheckError, EdgerunError, InputError, WaitTimeoutError
@@ -23,6 +23,16 @@ class Finished(NamedTuple):
     error: EdgerunError | None
 
 
+class Observer(Protocol):
+    """Follows each frame, for a benchmark. It is called with the device active."""
+
+    def inputs_queued(self) -> None: ...
+
+    def compute_queued(self) -> None: ...
+
+    def frame_ended(self, latency_ms: float, words: list[int]) -> None: ...
+
+
 class _Launched(NamedTuple):
     launched_ns: int
     absent: list[str]
@@ -33,6 +43,7 @@ class _Launched(NamedTuple):
 class FrameRunner:
     def __init__(self, space: Workspace, executor: Executor) -> None:
         self.space, self.executor = space, executor
+        self.observer: Observer | None = None
         self._launched: _Launched | None = None
         with space.device.active():
             self.inputs, self.results = Inputs(space), Results(space)
@@ -58,7 +69,11 @@ class FrameRunner:
                 stream = _stream_handle(space, stream)
                 space.engine.gpu.order_streams(stream, space.engine.gpu.stream)
             absent = self.inputs.write(arrays, budget)
+            if self.observer:
+                self.observer.inputs_queued()
             self.executor.launch(guard)
+            if self.observer:
+                self.observer.compute_queued()
             self.results.download(targets)
             device.end_frame()
             if stream is not None:
@@ -75,6 +90,8 @@ class FrameRunner:
                 raise WaitTimeoutError(f"the frame did not end within {timeout_s} s")
             self._launched = None
             words, status = self.executor.route_words(self.results.header), self.results.status
+            if self.observer:
+                self.observer.frame_ended(latency_ms, words)
             failure = plan.failure(status)
             error: EdgerunError | None = None if failure is None else CheckError(failure)
             for name in launched.absent:

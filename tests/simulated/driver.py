@@ -237,6 +237,10 @@ class SimulatedGpu:
         self.allocations[block.ctypes.data] = block
         put(out, block.ctypes.data)
 
+    def cuMemGetInfo(self, free, total):
+        put(total, 2**33)
+        put(free, 2**33 - sum(block.size for block in self.allocations.values()))
+
     def cuMemFree(self, address):
         assert not self.queue, "memory was freed under queued work"
         del self.allocations[address]
