@@ -1,0 +1,78 @@
+"""Results as Markdown tables."""
+
+from collections.abc import Iterable, Sequence
+
+from benchmarks.result_files import Result
+
+_SOLO_COLUMNS = {
+    "Own µs a step": "own_us_per_step",
+    "Of which copies": "copies_us_per_step",
+    "Launch µs": "launch_us",
+    "p99.9 / median": "p99_9_over_median",
+}
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [columns, ["---"] * len(columns), *rows]
+    return "\n".join("| " + " | ".join(str(cell).replace("|", "\\|") for cell in line) + " |" for line in lines)
+
+
+def hardware(result: Result) -> str:
+    machine = result["machine"]
+    return f"{machine['cpu']}, {machine['cores']} cores" if result["device"] == "CPU" else str(result["device"])
+
+
+def _provenance(result: Result) -> str:
+    machine = result["machine"]
+    versions = machine["versions"]
+    shown = ", ".join(f"{name} {versions[name]}" for name in ("onnxruntime", "torch", "tensorrt") if name in versions)
+    return f"`{result['command']}` on {machine['date']}, with {shown}."
+
+
+def _figure(value: float) -> str:
+    return f"{value:.0f}" if value >= 1000 else f"{value:#.3g}".rstrip(".")
+
+
+def race_section(result: Result) -> str:
+    entrants, rows = result["entrants"], result["budgets"]
+    others = [name for name in rows[0]["median_ms"] if name != "edgerun"]
+    solo = {heading: key for heading, key in _SOLO_COLUMNS.items() if key in rows[0]}
+    times = table(
+        ["Budget", "Frames", "edgerun ms", *(f"`{name}`" for name in others), "Floor ms", *solo],
+        [
+            [
+                row["budget"],
+                row["frames"],
+                _figure(row["median_ms"]["edgerun"]),
+                *(f"{row['over_edgerun'][name]:.2f}x" for name in others),
+                _figure(row["floor_ms"]),
+                *(_figure(row[key]) for key in solo.values()),
+            ]
+            for row in rows
+        ],
+    )
+    notes = [f"`{name}` {entry['status']}: {entry['reason']}." for name, entry in entrants.items() if "reason" in entry]
+    if any("p99_9" in row.get("too_few_frames_for", ()) for row in rows):
+        notes.append("There were too few frames to trust p99.9.")
+    if entrants["edgerun"]["gpu_bytes"]:
+        compared = [name for name in ("edgerun", *others) if name == "edgerun" or entrants[name]["peer"]]
+        used = [f"{name} {entrants[name]['gpu_bytes'] / 2**20:.0f}" for name in compared]
+        notes.append(f"GPU memory in MiB: {', '.join(used)}.")
+    setup = f"Engine `{result['engine']}`, {result['precision']}, {result['dispatch']} dispatch."
+    parts = [f"### `{result['workload']}` on {hardware(result)}", f"{result['note']}. {setup}\n{_provenance(result)}"]
+    return "\n\n".join([*parts, times, *(["\n".join(f"- {note}" for note in notes)] if notes else [])])
+
+
+def verbs_section(result: Result) -> str:
+    rows = [
+        [f"`{name}`", _figure(row["seconds"]), f"{row['peak_bytes'] / 2**20:.0f}"]
+        for name, row in result["verbs"].items()
+    ]
+    parts = [f"### `{result['model']}` on {hardware(result)}", _provenance(result)]
+    parts.append(table(["Command", "Seconds", "Peak MiB"], rows))
+    if api := result.get("api"):
+        columns = ["`edgerun.load` s", "First frame ms", "Later frames ms", "Resident MiB", "Weights MiB"]
+        figures = [api["load_s"], api["first_frame_ms"], api["frame_ms"]]
+        figures += [api["resident_bytes"] / 2**20, api["weight_bytes"] / 2**20]
+        parts.append(table(columns, [[_figure(figure) for figure in figures]]))
+    return "\n\n".join(parts)

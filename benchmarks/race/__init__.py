@@ -1,0 +1,1 @@
+"""edgerun against its peers: interleaved, on the same inputs, once their outputs agree."""

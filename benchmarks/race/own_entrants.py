@@ -1,0 +1,144 @@
+"""edgerun itself, and its own engines driven in two other ways: from the host, and with no decisions left."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import cast
+
+import numpy as np
+
+from benchmarks.race.terms import Arrays, CannotRun, Case, Entrant, Timed, Track
+from edgerun import Runtime
+from edgerun.backends.base import Call
+from edgerun.devices.graph_nodes import Conditional, Node, SetCondition
+from edgerun.plan import Array, Copy, Run, Step, walk
+from edgerun.runtime.frames import FrameRunner
+from edgerun.runtime.graph_executor import GraphExecutor, lower
+from edgerun.runtime.guard import Guard
+from edgerun.runtime.host_executor import HostExecutor
+from edgerun.runtime.workspace import Workspace
+
+
+def staged(runtime: Runtime, frame: Arrays) -> dict[str, Array]:
+    """The frame, in the runtime's own input buffers."""
+    buffers = {name: runtime.input_buffer(name) for name in frame}
+    views = {name: buffer[: len(frame[name])] if buffer.ndim else buffer for name, buffer in buffers.items()}
+    for name, view in views.items():
+        np.copyto(view, frame[name])
+    return views
+
+
+def edgerun_entrant(track: Track, runtime: Runtime | None = None) -> Entrant:
+    runtime = runtime or track.runtime
+
+    def prepare(case: Case) -> Timed:
+        inputs = staged(runtime, track.workload.frames[case.frame])
+        return lambda: runtime.run(inputs, budget=case.budget).outputs
+
+    return prepare
+
+
+def route_words(track: Track, case: Case) -> list[int]:
+    frames = track.runtime.frames
+    frames.launch(track.workload.frames[case.frame], case.budget)
+    return list(frames.wait().words)
+
+
+def host_runtime(space: Workspace, calls: Mapping[str, Call]) -> Runtime:
+    """Host dispatch over the same arena and engines, with `calls` in place of the stages' own."""
+    space = copy.copy(space)
+    space.calls = dict(calls)
+    with space.device.active():
+        return Runtime(FrameRunner(space, HostExecutor(space, guarded=False)), None, [], ExitStack())
+
+
+def host_dispatch(track: Track) -> Entrant:
+    """As written by hand with care: one CUDA graph a stage, and each predicate read on the host."""
+    space, executor = track.runtime.workspace, track.runtime.frames.executor
+    if executor.name == "host":
+        raise CannotRun("edgerun itself dispatches from the host here")
+    with space.device.active():
+        calls = {run.name: executor.stage_call(run) for run in walk(space.plan.steps) if isinstance(run, Run)}
+    return edgerun_entrant(track, host_runtime(space, calls))
+
+
+class _KnownRoute:
+    """An executor that is told the route beforehand."""
+
+    name = "static"
+    words: list[int]
+    call: Call
+
+    def launch(self, guard: Guard) -> None:
+        self.call()
+
+    def route_words(self, header: Array) -> list[int]:
+        return self.words
+
+
+def static_route(track: Track) -> Entrant:
+    """The limit of any dispatch: only the steps that the frame takes, as one static graph on a GPU."""
+    space, executor, known = track.runtime.workspace, track.runtime.frames.executor, _KnownRoute()
+    words_of = {case: route_words(track, case) for case in track.workload.cases}
+
+    def compiled(words: Sequence[int]) -> Call:
+        if isinstance(executor, GraphExecutor):
+            nodes: list[Node] = []
+            _inline(lower(space, None), words, 1, (), nodes)
+            with space.device.active():
+                return executor._instantiate(nodes)
+        calls = list(_calls_taken(space, space.plan.steps, words, 1))
+
+        def run_all() -> None:
+            for call in calls:
+                call()
+
+        return run_all
+
+    routes = {words: compiled(words) for words in {tuple(words) for words in words_of.values()}}
+    runtime = Runtime(FrameRunner(space, cast(HostExecutor, known)), None, [], ExitStack())
+    entrant = edgerun_entrant(track, runtime)
+
+    def prepare(case: Case) -> Timed:
+        known.words, known.call = words_of[case], routes[tuple(words_of[case])]
+        return entrant(case)
+
+    return prepare
+
+
+def _calls_taken(space: Workspace, steps: Sequence[Step], words: Sequence[int], entered: int) -> Iterator[Call]:
+    """`entered` is how often the frame ran this block. A loop's trips are taken to be alike."""
+    for step in steps:
+        if isinstance(step, Run):
+            yield space.calls[step.name]
+        elif isinstance(step, Copy):
+            addresses = space.address(step.target), space.address(step.source)
+            yield partial(space.device.copy, *addresses, space.size_bytes(step.source))
+        else:
+            runs = words[space.routes.count_word(step)]
+            for _ in range(runs // entered):
+                yield from _calls_taken(space, step.body, words, runs)
+
+
+def _inline(
+    nodes: Sequence[Node], words: Sequence[int], entered: int, before: tuple[int, ...], static: list[Node]
+) -> tuple[int, ...]:
+    """Append the nodes that ran to `static`, with their edges. Returns those that later work must wait for."""
+    ends: list[tuple[int, ...]] = []
+
+    def joined(positions: Sequence[int]) -> tuple[int, ...]:
+        return tuple(sorted({end for position in positions for end in ends[position]})) or before
+
+    for node in nodes:
+        after = joined(node.after)
+        if isinstance(node.action, Conditional):
+            runs = words[node.action.condition]
+            for _ in range(runs // entered):
+                after = _inline(node.action.body, words, runs, after, static)
+        elif not isinstance(node.action, SetCondition):
+            static.append(Node(node.action, after))
+            after = (len(static) - 1,)
+        ends.append(after)
+    awaited = {position for node in nodes for position in node.after}
+    return joined([position for position in range(len(nodes)) if position not in awaited])
