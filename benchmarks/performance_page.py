@@ -1,0 +1,51 @@
+"""Writes docs/performance.md from the results in benchmarks/results: python -m benchmarks.performance_page"""
+
+from pathlib import Path
+
+from benchmarks.performance_tables import race_section, table, verbs_section
+from benchmarks.performance_targets import NOT_MEASURED, RACE_TARGETS, VERB_TARGETS, target_rows
+from benchmarks.result_files import RESULTS, read_results
+from edgerun.files import write_atomically
+
+PAGE = Path(__file__).parent.parent / "docs/performance.md"
+WORKLOADS = ("swan", "swan-tiny", "vit")
+
+_INTRODUCTION = """# Performance
+
+`python -m benchmarks.performance_page` writes this page from the JSON in `benchmarks/results/`.
+[Benchmarking](bench.md#the-race) tells what each entrant is and how it is timed.
+
+## Targets
+
+Each figure is that of the worst budget. Its hardware and command are in the sections below."""
+
+_RACES = """## Races
+
+An entrant's column is its time over edgerun's on the same frames, so above 1 edgerun is faster. The floor is the
+route's arithmetic at the rate of a large matrix product on the same device."""
+
+_VERBS = """## Verbs and the Python API
+
+Each command is a new process, so its time includes Python's start. Frames are at the largest budget. Resident memory
+is what loading and four frames add to the process. ONNX Runtime keeps no engines, so its cold and cached builds are the
+same; TensorRT-RTX builds without a GPU."""
+
+
+def page(folder: Path = RESULTS) -> str:
+    races, verbs = read_results(folder, "race"), read_results(folder, "verbs")
+    targets = [*target_rows(RACE_TARGETS, races), *target_rows(VERB_TARGETS, verbs)]
+    raced = {(result["workload"], result["device"] != "CPU") for result in races}
+    missing = [
+        [f"`{name}`", device, NOT_MEASURED, f"`python -m benchmarks.race {name}{flag}`"]
+        for device, flag in (("GPU", " --device cuda"), ("CPU", ""))
+        for name in WORKLOADS
+        if (name, device == "GPU") not in raced
+    ]
+    parts = [_INTRODUCTION, table(["Figure", "Workload", "Device", "Target", "Measured", ""], targets), _RACES]
+    parts += [table(["Workload", "Device", "Result", "Command"], missing)] if missing else []
+    parts += [*map(race_section, races), _VERBS, *map(verbs_section, verbs)]
+    return "\n\n".join(parts) + "\n"
+
+
+if __name__ == "__main__":
+    write_atomically(PAGE, page().encode())
