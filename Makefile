@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test test-slow lint gpu-check
+.PHONY: demo test test-slow lint race gpu-check
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -23,6 +23,11 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+race: $(INSTALLED)
+	$(BIN)/python -m benchmarks.race vit swan-tiny
+	$(BIN)/python -m benchmarks.verbs swan-tiny vit
+	$(BIN)/python -m benchmarks.performance_page
 
 # Installs and downloads nothing: it uses $(PYTHON) as it is. PARTS names the parts to run.
 gpu-check:

@@ -31,6 +31,7 @@ PARTS = {
     "sanitizer": "tests/gpu/test_sanitizer.py",
     "tensorrt": "tests/gpu/test_tensorrt.py",
     "gates": "tests/gpu/test_gate_cost.py",
+    **{f"race-{name}": f"tests/gpu/test_race.py::test_race[{name}]" for name in ("vit", "swan-tiny", "swan")},
 }
 
 
