@@ -34,9 +34,9 @@ def _read(kind: Any, data: Any) -> Any:
         elif type(data) is dict:
             if origin is dict:
                 return {_read(arguments[0], key): _read(arguments[1], item) for key, item in data.items()}
-            if data.get("type") == origin.__name__ and dataclasses.is_dataclass(origin):
+            if data.get("type") == origin.__name__ and hasattr(origin, "__dataclass_fields__"):
                 fields = {name: _read(hint, data[name]) for name, hint in _hints(origin).items() if name in data}
-                return typing.cast(type, origin)(**fields)
+                return origin(**fields)
         elif type(data) is origin:
             return data
     raise TypeError(f"expected {kind}, found {data!r:.60}")
