@@ -1,0 +1,1 @@
+"""The C API: `library` builds the shim, whose calls reach the runtime through `bridge`."""
