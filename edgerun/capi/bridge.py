@@ -15,7 +15,7 @@ from edgerun.capi.library import source_digest
 from edgerun.capi.session import Session
 
 # How long a thread waits before it asks for the GIL. Python's own 5 ms would be a frame's tail latency.
-_SWITCH_INTERVAL_S = 200e-6
+_SWITCH_INTERVAL_S = 50e-6
 _STATUSES = {
     errors.InputError: abi.Status.INPUT,
     errors.BundleError: abi.Status.BUNDLE,
@@ -93,7 +93,7 @@ def _report(shared: abi.Shared, error: BaseException) -> None:
     if status == abi.Status.INTERNAL:
         message = f"{type(error).__name__}: {error}"
         _log.error("an unexpected error", exc_info=error)
-    text = _encoded(message)[: abi.ERROR_BYTES - 1] + b"\0"
+    text = _encoded(message)[: abi.ERROR_BYTES - 1].decode(errors="ignore").encode() + b"\0"  # whole characters
     ctypes.memmove(shared.error, text, len(text))
     shared.status = status
 

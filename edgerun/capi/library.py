@@ -106,6 +106,12 @@ def _libpython() -> Path:
     )
 
 
+def _executable() -> Path:
+    """One name for `python`, `python3` and `python3.N`, so that changing between them rebuilds nothing."""
+    versioned = Path(sys.executable).with_name(f"python{_python_version()}")
+    return versioned if versioned.exists() else Path(sys.executable)
+
+
 def _python_version() -> str:
     return sysconfig.get_python_version()
 
@@ -127,7 +133,9 @@ def _words(variable: str) -> list[str]:
 def _compiler() -> list[str]:
     command = _words("CC") or ["cc"]
     if not shutil.which(command[0]):
-        raise EngineError(f"the C library needs a C compiler, and there is no '{command[0]}'; run `sudo apt install gcc`")
+        raise EngineError(
+            f"the C library needs a C compiler, and there is no '{command[0]}'; run `sudo apt install gcc`"
+        )
     return command
 
 
@@ -136,12 +144,14 @@ def _installation_header() -> str:
         "VERSION": __version__,
         "SOURCE_DIGEST": source_digest(),
         "PYTHON": _python_version(),
-        "EXECUTABLE": sys.executable,
+        "EXECUTABLE": str(_executable()),
         "LIBPYTHON": str(_libpython()),
         "PACKAGE_ROOT": str(_PACKAGE_ROOT),
     }
     # In octal, so that no path can be read as C.
-    literals = {name: '"' + "".join(f"\\{byte:03o}" for byte in os.fsencode(text)) + '"' for name, text in texts.items()}
+    literals = {
+        name: '"' + "".join(f"\\{byte:03o}" for byte in os.fsencode(text)) + '"' for name, text in texts.items()
+    }
     literals["USER_SITE"] = str(int(bool(site.ENABLE_USER_SITE)))
     return "".join(f"#define INSTALLED_{name} {literal}\n" for name, literal in literals.items())
 

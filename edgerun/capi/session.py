@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from edgerun.capi import abi
-from edgerun.errors import InputError, WaitTimeoutError
+from edgerun.errors import ContextLostError, EdgerunError, InputError, WaitTimeoutError
 from edgerun.plan import Array, Plan, Tensor
 from edgerun.runtime.api import load
 from edgerun.runtime.runtime import Frame
@@ -27,6 +27,7 @@ class Session:
         self._runtime = runtime = load(os.fsdecode(shared.bundle), **_load_arguments(shared.options))
         self._frame: Frame | None = None
         self._route: Any = None
+        self._context_lost = False
         plan = runtime.workspace.plan
         inputs = {name: runtime.input_buffer(name) for name in runtime.inputs}
         outputs = runtime.frames.results.outputs({}, copy=False)
@@ -51,6 +52,8 @@ class Session:
         self._on_gpu = bool(shared.info.on_gpu)
 
     def launch(self) -> None:
+        if self._context_lost:
+            self.wait()  # the frame that met the fault never ended, and reports it again
         options, shared = self._launch_options, self.shared
         inputs = {name: _given(port, array) for name, port, array in self._inputs if port.set}
         out = {name: _given(port, array) for name, port, array in self._outputs if port.set} if self._on_gpu else None
@@ -77,7 +80,8 @@ class Session:
             frame = self._frame = self._runtime.wait(None if timeout_ms < 0 else timeout_ms / 1000, copy=False)
         except WaitTimeoutError:
             raise
-        except BaseException:
+        except EdgerunError as error:
+            self._context_lost = isinstance(error, ContextLostError)
             if shared.phase == abi.RUNNING:
                 shared.phase = abi.NO_RESULT
             raise

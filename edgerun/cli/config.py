@@ -31,6 +31,8 @@ def config(
         return
     asked_flags = built.cflags * cflags + built.libs * libs
     lines = [shlex.join(asked_flags)] if asked_flags else []
-    lines += [str(path) for path, asked in zip(paths.values(), (library, pkgconfig_dir, cmake_dir), strict=True) if asked]
+    lines += [
+        str(path) for path, asked in zip(paths.values(), (library, pkgconfig_dir, cmake_dir), strict=True) if asked
+    ]
     everything = {**{name: shlex.join(words) for name, words in flags.items()}, **paths}
     print("\n".join(lines or [f"{name}: {value}" for name, value in everything.items()]))
