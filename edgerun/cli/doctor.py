@@ -3,14 +3,20 @@
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
+from typing import Annotated
 
 import typer
 
 from edgerun.cli.common import JsonOption, print_json, print_table
-from edgerun.errors import EngineError
+from edgerun.errors import EdgerunError, EngineError
 
 
-def doctor(as_json: JsonOption = False) -> None:
+def doctor(
+    self_test: Annotated[
+        bool, typer.Option("--self-test", help="Also build a TensorRT engine and run it inside an IF node.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
     """Tell what works on this machine, what is missing, and how to mend it."""
     from edgerun.backends import ENGINES
 
@@ -22,12 +28,15 @@ def doctor(as_json: JsonOption = False) -> None:
         "kernels": _kernels,
         **{f"engine {name}": partial(_gpu_engine, name) for name in ENGINES},
         "auto": _auto,
+        "sensors": _sensors,
+        "C library": _c_library,
+        **({"self-test": _self_test} if self_test else {}),
     }
     rows = []
     for name, check in checks.items():
         try:
             rows.append({"check": name, "ok": True, "detail": check()})
-        except EngineError as error:
+        except EdgerunError as error:
             rows.append({"check": name, "ok": False, "detail": str(error)})
     if as_json:
         print_json({"checks": rows})
@@ -35,7 +44,7 @@ def doctor(as_json: JsonOption = False) -> None:
         print_table(
             ["Check", "Works", "Detail"], [(row["check"], "yes" if row["ok"] else "no", row["detail"]) for row in rows]
         )
-    if not rows[0]["ok"]:
+    if not rows[0]["ok"] or (self_test and not rows[-1]["ok"]):
         raise typer.Exit(1)
 
 
@@ -109,3 +118,31 @@ def _auto() -> str:
 
     choice = next(choices("auto", "auto", "auto", []))
     return f"{choice.engine.name}, {choice.precision}, on the {'CPU' if choice.gpu_index is None else 'GPU'}"
+
+
+def _sensors() -> str:
+    from edgerun.power import open_sensor
+
+    with closing(open_sensor()) as sensor:
+        sample = sensor.read()
+    if sample.power_w is None:
+        raise EngineError(f"{sensor.name} reads a temperature but no power, so a power cap cannot be held")
+    if sample.mode is None and sensor.name == "sysfs":
+        raise EngineError(
+            "sysfs reads power, but the power mode is unknown; in a container, add "
+            "`-v /etc/nvpmodel.conf:/etc/nvpmodel.conf:ro -v /var/lib/nvpmodel:/var/lib/nvpmodel:ro`"
+        )
+    return f"{sensor.name}: {sample.power_w:.1f} W in mode {sample.mode or 'unknown'}"
+
+
+def _c_library() -> str:
+    from edgerun.capi.library import default_library, is_current, toolchain
+
+    library = default_library()
+    return str(library.path) if is_current(library) else f"`edgerun config` can build it, with {toolchain()}"
+
+
+def _self_test() -> str:
+    from edgerun.runtime.self_test import self_test
+
+    return self_test()
