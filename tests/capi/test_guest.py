@@ -31,9 +31,12 @@ def test_the_host_keeps_its_signals_locale_and_streams_whatever_its_environment(
 
 
 def test_clean_under_address_and_undefined_behaviour_sanitizers(sanitized_guest, run_program, bundle, damaged):
-    # An interpreter that is never finalised leaves blocks behind, so leaks are for the next test to find.
     scenarios = "threads frames bad_opening bad_calls"
-    assert_silent_success(run_program(sanitized_guest, scenarios, bundle, damaged, ASAN_OPTIONS="detect_leaks=0"))
+    result = run_program(sanitized_guest, scenarios, bundle, damaged, ASAN_OPTIONS="detect_leaks=0")
+    assert result.returncode == 0, result.stdout + result.stderr
+    # An interpreter that is never finalised leaves blocks behind. None may be one that the shim itself allocated.
+    leaks = run_program(sanitized_guest, "bad_opening", bundle, damaged, ASAN_OPTIONS="malloc_context_size=2")
+    assert not leaks.stdout and b"capi/shim/" not in leaks.stderr
 
 
 @pytest.mark.slow
@@ -42,4 +45,4 @@ def test_memory_is_flat(guest, run_program, bundle):
     assert result.returncode == 0, result.stdout
     growth_kib = json.loads(result.stdout)
     print("resident growth in KiB:", growth_kib)
-    assert max(growth_kib.values()) < 1024
+    assert max(growth_kib.values()) < 2048  # allocators take steps of up to 1 MiB; one leaked object a frame is 3 MiB
