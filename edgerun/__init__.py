@@ -3,7 +3,16 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from edgerun.errors import BundleError, CheckError, EdgerunError, EngineError, ExportError, InputError, WaitTimeoutError
+from edgerun.errors import (
+    BundleError,
+    CheckError,
+    ContextLostError,
+    EdgerunError,
+    EngineError,
+    ExportError,
+    InputError,
+    WaitTimeoutError,
+)
 
 if TYPE_CHECKING:
     from edgerun.compiler import export
@@ -15,6 +24,7 @@ __version__ = "0.1.0"
 __all__ = [
     "BundleError",
     "CheckError",
+    "ContextLostError",
     "EdgerunError",
     "EngineError",
     "ExportError",

@@ -25,6 +25,10 @@ class CaptureError(EngineError):
     """A stage cannot be part of the frame's CUDA graph. Host dispatch may still run it."""
 
 
+class ContextLostError(EdgerunError):
+    """A fault ended the CUDA context. No other engine or dispatch can help: only a new process can use the GPU."""
+
+
 class WaitTimeoutError(EdgerunError):
     """The frame did not end within the timeout. It is still running, and can be waited for again."""
 

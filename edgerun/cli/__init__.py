@@ -9,6 +9,7 @@ import typer
 from edgerun import __version__
 from edgerun.cli.build import build
 from edgerun.cli.calibrate import calibrate
+from edgerun.cli.config import config
 from edgerun.cli.doctor import doctor
 from edgerun.cli.export import export
 from edgerun.cli.inspect import inspect
@@ -21,7 +22,7 @@ EXIT_CHECK_FAILED = 1
 EXIT_BAD_INPUT = 2
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for verb in (export, build, run, verify, inspect, calibrate, power, doctor):
+for verb in (export, build, run, verify, inspect, calibrate, power, doctor, config):
     app.command()(verb)
 
 

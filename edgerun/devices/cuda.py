@@ -12,18 +12,23 @@ import numpy as np
 from cuda.bindings import driver
 
 from edgerun.devices.kernels import Launch
-from edgerun.errors import EngineError
+from edgerun.errors import ContextLostError, EngineError
 from edgerun.memory import SCRATCH_ALIGNMENT_BYTES, align
 from edgerun.plan import Array
 
 _SUCCESS = driver.CUresult.CUDA_SUCCESS
 _POLL_INTERVAL_S = 50e-6
+# After these, every call in the context fails: an uncorrectable ECC error, an illegal address, the watchdog, a
+# destroyed context, a device assert, and the faults of a kernel from a stack error to a failed launch.
+_CONTEXT_LOST = frozenset({214, 700, 702, 709, 710, *range(714, 720)})
 
 
 def call(function: Callable[..., Any], *arguments: Any) -> Any:
     """A driver call's results, or an EngineError."""
     status, *results = function(*arguments)
     if status != _SUCCESS:
+        if int(status) in _CONTEXT_LOST:
+            raise ContextLostError(f"the CUDA context is lost ({status.name}); restart the process")
         raise EngineError(f"{function.__name__} failed with {status.name}")
     return results[0] if len(results) == 1 else results
 
