@@ -1,0 +1,1 @@
+"""Adaptive networks built on `edgerun.nn`, with their data, training and scoring."""

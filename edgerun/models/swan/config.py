@@ -1,0 +1,169 @@
+"""SWAN's two configurations, and users' changes to them."""
+
+import math
+from pathlib import Path
+from typing import Any, Literal
+
+import tomlkit
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError, model_validator
+from tomlkit.exceptions import TOMLKitError
+
+from edgerun.errors import InputError
+from edgerun.models.cameras import scaled_height
+from edgerun.models.data import nuscenes_classes, street
+from edgerun.models.pillars import PillarGrid
+
+LIDAR_LAYERS = 8
+CAMERA_LAYERS = 12
+LAYER_NAMES = (*(f"lidar_{i}" for i in range(LIDAR_LAYERS)), *(f"camera_{i}" for i in range(CAMERA_LAYERS)))
+LAYER_BUDGETS = (4, 6, 8, 10, 12, 14, 16)
+
+
+class SwanConfig(BaseModel):
+    """The defaults are the published model's. Sizes of images are (height, width)."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    classes: tuple[str, ...] = Field(nuscenes_classes.CLASSES, min_length=1)
+    cameras: PositiveInt = 6
+    camera_size: tuple[PositiveInt, PositiveInt] = (900, 1600)
+    input_size: tuple[PositiveInt, PositiveInt] = (320, 800)
+    range_low_m: tuple[float, float, float] = (-54.0, -54.0, -5.0)
+    range_high_m: tuple[float, float, float] = (53.95, 53.95, 2.95)
+    pillar_m: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.15, 0.15, 8.0)
+    max_points: PositiveInt = 400_000
+    pillar_buckets: tuple[PositiveInt, ...] = Field((12_288, 28_672, 45_056, 65_536), min_length=1)
+    max_boxes: int = Field(300, gt=0, le=3840)
+
+    point_width: PositiveInt = 64
+    lidar_width: PositiveInt = 128
+    lidar_heads: PositiveInt = 8
+    lidar_group: PositiveInt = 256
+    lidar_window: PositiveInt = 16
+    bev_widths: tuple[PositiveInt, ...] = Field((64, 128), min_length=1)
+    bev_depth: int = Field(3, ge=0)
+    camera_width: PositiveInt = 96
+    camera_heads: PositiveInt = 3
+    camera_depths: tuple[PositiveInt, ...] = Field((2, 2, 6, 2), min_length=2)
+    camera_window: PositiveInt = 7
+    neck_kernel: Literal[1, 3] = 3
+    control_width: PositiveInt = 64
+    control_pool: PositiveInt = 2
+    gate_tokens: PositiveInt = 5000
+    head: Literal["cmt", "grid"] = "cmt"
+    head_width: PositiveInt = 256
+    head_heads: PositiveInt = 8
+    queries: PositiveInt = 900
+    decoder_layers: PositiveInt = 6
+
+    @property
+    def grid(self) -> PillarGrid:
+        return PillarGrid(self.range_low_m, self.range_high_m, self.pillar_m, self.pillar_buckets[-1])
+
+    @property
+    def bev_size(self) -> tuple[int, int]:
+        return self.grid.rows >> len(self.bev_widths), self.grid.columns >> len(self.bev_widths)
+
+    @property
+    def camera_stride(self) -> int:
+        return 1 << len(self.camera_depths)
+
+    @property
+    def view_size(self) -> tuple[int, int]:
+        return self.input_size[0] // self.camera_stride, self.input_size[1] // self.camera_stride
+
+    @property
+    def lidar_tokens(self) -> int:
+        return math.prod(self.bev_size)
+
+    @property
+    def camera_tokens(self) -> int:
+        return self.cameras * math.prod(self.view_size)
+
+    @model_validator(mode="after")
+    def _check_fit(self) -> "SwanConfig":
+        grid, bev_stride, image_stride = self.grid, 1 << len(self.bev_widths), 2 * self.camera_stride
+        least_cells = 9 * self.control_pool**2
+        cells = f"the range holds {grid.columns} x {grid.rows} pillars"
+        rules = {
+            "classes must not repeat": len(set(self.classes)) == len(self.classes),
+            "range_high_m must be above range_low_m": all(map(float.__lt__, self.range_low_m, self.range_high_m)),
+            f"{cells}; both must be multiples of {bev_stride}, and at least {least_cells}": all(
+                count % bev_stride == 0 and count >= least_cells for count in (grid.rows, grid.columns)
+            ),
+            f"input_size must be multiples of {image_stride}": not any(size % image_stride for size in self.input_size),
+            "camera_size, scaled to the width of input_size, has too few rows; sizes are [height, width]": (
+                scaled_height(self.camera_size, self.input_size) >= self.input_size[0]
+            ),
+            f"pillar_buckets must rise, in multiples of {self.lidar_group}": (
+                list(self.pillar_buckets) == sorted({n for n in self.pillar_buckets if n % self.lidar_group == 0})
+            ),
+            f"camera_depths must add up to {CAMERA_LAYERS}": sum(self.camera_depths) == CAMERA_LAYERS,
+            "each width must be a multiple of 4 times its heads": not (
+                self.lidar_width % (4 * self.lidar_heads)
+                or self.camera_width % (4 * self.camera_heads)
+                or self.head_width % (4 * self.head_heads)
+            ),
+            "control_width must be a multiple of 4, and at most lidar_width and camera_width": (
+                self.control_width % 4 == 0 and self.control_width <= min(self.lidar_width, self.camera_width)
+            ),
+        }
+        for rule, holds in rules.items():
+            if not holds:
+                raise ValueError(rule)
+        return self
+
+
+CONFIGS = {
+    "swan": SwanConfig(),
+    "swan-tiny": SwanConfig(
+        classes=street.CLASSES,
+        cameras=4,
+        camera_size=(80, 192),
+        input_size=(32, 96),
+        range_low_m=(-16.0, -16.0, -3.0),
+        range_high_m=(16.0, 16.0, 3.0),
+        pillar_m=(1.0, 1.0, 6.0),
+        max_points=8192,
+        pillar_buckets=(256, 576, 1024),
+        max_boxes=100,
+        point_width=8,
+        lidar_width=32,
+        lidar_heads=2,
+        lidar_group=32,
+        lidar_window=8,
+        bev_widths=(32,),
+        bev_depth=0,
+        camera_width=16,
+        camera_heads=1,
+        camera_depths=(2, 8, 2),
+        camera_window=4,
+        neck_kernel=1,
+        control_width=16,
+        control_pool=1,
+        gate_tokens=576,
+        head="grid",
+        head_width=32,
+        head_heads=2,
+    ),
+}
+
+
+def changed_config(config: SwanConfig, changes: dict[str, Any], source: object) -> SwanConfig:
+    try:
+        return SwanConfig(**{**config.model_dump(), **changes})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = f"{fault['loc'][0]}: " if fault["loc"] else ""
+        unknown = f"not a setting; they are {', '.join(SwanConfig.model_fields)}"
+        cause = unknown if fault["type"] == "extra_forbidden" else fault["msg"].removeprefix("Value error, ")
+        raise InputError(f"{source}: {place}{cause}") from error
+
+
+def read_config(path: Path, base: SwanConfig) -> SwanConfig:
+    """`base` with the settings of a TOML file."""
+    try:
+        changes = tomlkit.parse(path.read_text(encoding="utf-8-sig")).unwrap()
+    except (OSError, UnicodeError, TOMLKitError) as error:
+        raise InputError(f"cannot read {path} as UTF-8 TOML: {error}") from error
+    return changed_config(base, changes, path)
