@@ -22,27 +22,41 @@ def _focal_terms(logits: Tensor) -> tuple[Tensor, Tensor]:
 def detection_loss(logits: Tensor, codes: Tensor, labels: Tensor, targets: Tensor) -> Tensor:
     """The loss of one decoder layer's logits (batch, Q, classes) and codes (batch, Q, 10).
 
-    `labels` (batch, K) is -1 where `targets` (batch, K, 10) is padding. A NaN in a target, such as an unknown
-    velocity, is not trained on.
+    `labels` (batch, K) is -1 where `targets` (batch, K, 10) is padding.
+    """
+    sample, query, box = _match(logits.detach().float(), codes.detach().float(), labels, targets)
+    return paired_loss(
+        logits.flatten(0, 1),
+        codes.flatten(0, 1),
+        sample * logits.shape[1] + query,
+        labels[sample, box],
+        targets[sample, box],
+    )
+
+
+def paired_loss(logits: Tensor, codes: Tensor, rows: Tensor, labels: Tensor, targets: Tensor) -> Tensor:
+    """Each of `rows` should give its label and target, and every other row nothing.
+
+    A NaN in a target, such as an unknown velocity, is not trained on.
     """
     positive, negative = _focal_terms(logits.float())
-    gain = positive - negative
+    focal = negative.sum() + (positive - negative)[rows, labels].sum()
+    focal = focal / max(len(rows) + NEGATIVE_WEIGHT * (len(logits) - len(rows)), 1)
     weights = targets.new_tensor(CODE_WEIGHTS) * targets.isfinite()
-    targets = targets.nan_to_num(0, 0, 0)
-    with torch.no_grad():
-        scale = targets.new_tensor(CODE_WEIGHTS[:8])
-        distance = torch.cdist(codes[..., :8] * scale, targets[..., :8] * scale, p=1)
-        class_cost = gain.gather(2, labels.clamp(min=0)[:, None].expand_as(distance))
-        costs = (CLASS_WEIGHT * class_cost + BOX_WEIGHT * distance).nan_to_num().cpu().numpy()
+    error = ((codes[rows] - targets.nan_to_num(0, 0, 0)).abs() * weights).sum() / max(len(rows), 1)
+    return CLASS_WEIGHT * focal + BOX_WEIGHT * error
+
+
+def _match(logits: Tensor, codes: Tensor, labels: Tensor, targets: Tensor) -> Tensor:
+    """(3, matches): the sample, query and box of the cheapest one-to-one assignment. Velocity does not count."""
+    positive, negative = _focal_terms(logits)
+    scale = targets.new_tensor(CODE_WEIGHTS[:8])
+    distance = torch.cdist(codes[..., :8] * scale, targets[..., :8] * scale, p=1)
+    class_cost = (positive - negative).gather(2, labels.clamp(min=0)[:, None].expand_as(distance))
+    costs = (CLASS_WEIGHT * class_cost + BOX_WEIGHT * distance).nan_to_num().cpu().numpy()
     matches = [
         (sample, query, box)
         for sample, count in enumerate((labels >= 0).sum(1).tolist())
         for query, box in zip(*linear_sum_assignment(costs[sample, :, :count]), strict=True)
     ]
-    sample, query, box = labels.new_tensor(matches).reshape(-1, 3).T
-    negative_count = logits.shape[0] * logits.shape[1] - len(matches)
-    focal = negative.sum() + gain[sample, query, labels[sample, box]].sum()
-    error = ((codes[sample, query] - targets[sample, box]).abs() * weights[sample, box]).sum()
-    focal = focal / max(len(matches) + NEGATIVE_WEIGHT * negative_count, 1)
-    loss: Tensor = CLASS_WEIGHT * focal + BOX_WEIGHT * error / max(len(matches), 1)
-    return loss
+    return labels.new_tensor(matches).reshape(-1, 3).T

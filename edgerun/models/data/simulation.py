@@ -117,7 +117,8 @@ def _render(street: Street, rig: Rig, pose: Array, boxes: Array, shown: Array, r
     paint[np.isinf(hits.distance)] = -1
     paint = paint.reshape(rig.views, rig.width, rig.height).transpose(0, 2, 1)
     images: Array = (palette * 255).clip(0, 247).astype(np.uint8).take(paint, axis=0)
-    return images + rng.integers(0, 8, images.shape, np.uint8)
+    images += rng.integers(0, 8, images.shape, np.uint8)
+    return images
 
 
 def _surroundings(street: Street, rig: Rig, pose: Array, observer: int, time_s: float) -> tuple[Array, Array]:

@@ -90,7 +90,7 @@ _ROWS = (
 
 def make_street(rng: np.random.Generator, reach_m: float = 30.0) -> Street:
     """A street with objects from station -`reach_m` to `reach_m`. Traffic keeps to the right."""
-    objects = []
+    objects: list[tuple[float, ...]] = []
     for row in _ROWS:
         for side in (-1, 1):
             speed_m_s = -side * row.top_speed_m_s * rng.uniform(0.4, 1)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from edgerun.models.swan.config import LAYER_BUDGETS
+from edgerun.models.swan.layer_names import LAYER_BUDGETS
 
 
 class Level(NamedTuple):

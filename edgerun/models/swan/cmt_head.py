@@ -6,12 +6,15 @@ import torch
 from torch import Tensor, nn
 
 from edgerun.models.cameras import pixel_rays, project
+from edgerun.models.detection_loss import paired_loss
 from edgerun.models.layers import MASKED, Attention, grid_points, interleaved_waves, mlp
 from edgerun.models.swan.config import SwanConfig
 from edgerun.models.swan.head import PRIOR_LOGIT, Head, Tokens, as_tokens
 
 RAY_DEPTHS = 64
 BRANCH_WIDTH = 64
+DENOISING_GROUPS = 10
+DENOISING_RADIUS = 0.75  # in halves of the box's size
 # The published names. Joined, they are read as a box code, so `height` is log length and `dim[1]` is z.
 BOX_BRANCHES = {"center": 2, "height": 1, "dim": 3, "rot": 2, "vel": 2}
 
@@ -23,12 +26,14 @@ class DecoderLayer(nn.Module):
         self.feed_forward = mlp(width, 4 * width, width)
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
 
-    def forward(self, hidden: Tensor, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
+    def forward(
+        self, hidden: Tensor, queries: Tensor, query_bias: Tensor | None, keys: Tensor, values: Tensor, key_bias: Tensor
+    ) -> Tensor:
         located = hidden + queries
-        hidden = self.norms[0](hidden + self.self_attention(located, located, hidden))
-        hidden = self.norms[1](hidden + self.cross_attention(hidden + queries, keys, values, bias))
-        hidden = self.norms[2](hidden + self.feed_forward(hidden))
-        return hidden
+        hidden = self.norms[0](hidden + self.self_attention(located, located, hidden, query_bias))
+        hidden = self.norms[1](hidden + self.cross_attention(hidden + queries, keys, values, key_bias))
+        result: Tensor = self.norms[2](hidden + self.feed_forward(hidden))
+        return result
 
 
 def _branch(width: int, outputs: int, bias: float = 0.0) -> nn.Module:
@@ -81,28 +86,54 @@ class CmtHead(Head):
         return Tokens(as_tokens(views, len(projections)), self._rays(projections, self.pixels).flatten(1, 2))
 
     def queries(self, projections: Tensor) -> Tensor:
-        references = self.references.clamp(0, 1)
-        pixels, depths = project(projections, self.low_m + references * self.span_m)
+        return self._locate(self.references.clamp(0, 1)[None], projections)
+
+    def forward(self, queries: Tensor, tokens: Tokens, valid: Tensor) -> tuple[Tensor, Tensor]:
+        return self._decode(queries, self.references.clamp(0, 1), tokens, valid)
+
+    def auxiliary_loss(
+        self, tokens: Tokens, valid: Tensor, projections: Tensor, labels: Tensor, codes: Tensor
+    ) -> Tensor:
+        """Denoising: a query placed near a true centre should find that box, and one placed far from it nothing."""
+        count = labels.shape[1]
+        groups = min(max(self.config.queries // count, 1), DENOISING_GROUPS)
+        labels, codes = labels.repeat(1, groups), codes.repeat(1, groups, 1)
+        jitter = 2 * torch.rand_like(codes[..., :3]) - 1
+        centres_m = codes[..., [0, 1, 4]] + jitter * codes[..., [2, 3, 5]].exp() / 2
+        references = ((centres_m - self.low_m) / self.span_m).clamp(0, 1)
+        real, group = labels >= 0, torch.arange(groups, device=labels.device).repeat_interleave(count)
+        same_group = torch.where((group[:, None] == group) & real[:, None, None], 0.0, MASKED)
+        results = self._decode(self._locate(references, projections), references, tokens, valid, same_group)
+        near = (jitter.norm(dim=2) <= DENOISING_RADIUS)[real].nonzero().flatten()
+        losses = [
+            paired_loss(logits[real], found[real], near, labels[real][near], codes[real][near])
+            for logits, found in zip(*results, strict=True)
+        ]
+        return torch.stack(losses).sum()
+
+    def _locate(self, references: Tensor, projections: Tensor) -> Tensor:
+        pixels, depths = project(projections, self.low_m + references[:, None] * self.span_m)
         size = pixels.new_tensor(self.config.input_size[::-1])
         seen = (((pixels >= 0) & (pixels < size)).all(-1) & (depths > 0))[..., None]
         # A pixel far outside the image would overflow FP16 before the mask removed it.
         rays = self._rays(projections, torch.where(seen, pixels, 0.0))
-        return self._ground(references[:, :2]) + (rays * seen).sum(1)
+        return self._ground(references[..., :2]) + (rays * seen).sum(1)
 
-    def forward(self, queries: Tensor, tokens: Tokens, valid: Tensor) -> tuple[Tensor, Tensor]:
-        keys, bias = tokens.features + tokens.places, torch.where(valid, 0.0, MASKED)[:, None, None]
+    def _decode(
+        self, queries: Tensor, references: Tensor, tokens: Tokens, valid: Tensor, query_bias: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        keys, key_bias = tokens.features + tokens.places, torch.where(valid, 0.0, MASKED)[:, None, None]
         hidden, results = torch.zeros_like(queries), []
         for layer, branches in zip(self.layers, self.branches, strict=True):
-            hidden = layer(hidden, queries, keys, tokens.features, bias)
+            hidden = layer(hidden, queries, query_bias, keys, tokens.features, key_bias)
             if self.training or layer is self.layers[-1]:
-                results.append(self._predict(self.norm(hidden), branches))
+                results.append(self._predict(self.norm(hidden), references, branches))
         logits, codes = zip(*results, strict=True)
         return torch.stack(logits), torch.stack(codes)
 
-    def _predict(self, hidden: Tensor, branches: nn.Module) -> tuple[Tensor, Tensor]:
+    def _predict(self, hidden: Tensor, references: Tensor, branches: nn.Module) -> tuple[Tensor, Tensor]:
         *parts, logits = (branch(hidden) for branch in branches.children())
         codes = torch.cat(parts, -1).float()
-        references = self.references.clamp(0, 1)
         reference_logits = (references.clamp(min=1e-5) / (1 - references).clamp(min=1e-5)).log()
         anchored = self.low_m + (codes[..., :3] + reference_logits).sigmoid() * self.span_m
         return logits, torch.cat([anchored, codes[..., 3:]], -1)
@@ -110,8 +141,8 @@ class CmtHead(Head):
     def _ground(self, xy: Tensor) -> Tensor:
         # The published divisors grow linearly, unlike a transformer's.
         divisors = 1 + 2 * torch.arange(self.place_width // 2, device=xy.device) / self.place_width
-        x, y = interleaved_waves(2 * math.pi * xy[..., None] / divisors).unbind(1)
-        codes: Tensor = self.ground_code(torch.cat([y, x], 1))
+        x, y = interleaved_waves(2 * math.pi * xy[..., None] / divisors).unbind(-2)
+        codes: Tensor = self.ground_code(torch.cat([y, x], -1))
         return codes
 
     def _rays(self, projections: Tensor, pixels: Tensor) -> Tensor:

@@ -12,11 +12,7 @@ from edgerun.errors import InputError
 from edgerun.models.cameras import scaled_height
 from edgerun.models.data import nuscenes_classes, street
 from edgerun.models.pillars import PillarGrid
-
-LIDAR_LAYERS = 8
-CAMERA_LAYERS = 12
-LAYER_NAMES = (*(f"lidar_{i}" for i in range(LIDAR_LAYERS)), *(f"camera_{i}" for i in range(CAMERA_LAYERS)))
-LAYER_BUDGETS = (4, 6, 8, 10, 12, 14, 16)
+from edgerun.models.swan.layer_names import CAMERA_LAYERS
 
 
 class SwanConfig(BaseModel):
@@ -24,7 +20,7 @@ class SwanConfig(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    classes: tuple[str, ...] = Field(nuscenes_classes.CLASSES, min_length=1)
+    classes: tuple[str, ...] = Field(default=nuscenes_classes.CLASSES, min_length=1)
     cameras: PositiveInt = 6
     camera_size: tuple[PositiveInt, PositiveInt] = (900, 1600)
     input_size: tuple[PositiveInt, PositiveInt] = (320, 800)
@@ -32,19 +28,19 @@ class SwanConfig(BaseModel):
     range_high_m: tuple[float, float, float] = (53.95, 53.95, 2.95)
     pillar_m: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.15, 0.15, 8.0)
     max_points: PositiveInt = 400_000
-    pillar_buckets: tuple[PositiveInt, ...] = Field((12_288, 28_672, 45_056, 65_536), min_length=1)
-    max_boxes: int = Field(300, gt=0, le=3840)
+    pillar_buckets: tuple[PositiveInt, ...] = Field(default=(12_288, 28_672, 45_056, 65_536), min_length=1)
+    max_boxes: int = Field(default=300, gt=0, le=3840)
 
     point_width: PositiveInt = 64
     lidar_width: PositiveInt = 128
     lidar_heads: PositiveInt = 8
     lidar_group: PositiveInt = 256
     lidar_window: PositiveInt = 16
-    bev_widths: tuple[PositiveInt, ...] = Field((64, 128), min_length=1)
-    bev_depth: int = Field(3, ge=0)
+    bev_widths: tuple[PositiveInt, ...] = Field(default=(64, 128), min_length=1)
+    bev_depth: int = Field(default=3, ge=0)
     camera_width: PositiveInt = 96
     camera_heads: PositiveInt = 3
-    camera_depths: tuple[PositiveInt, ...] = Field((2, 2, 6, 2), min_length=2)
+    camera_depths: tuple[PositiveInt, ...] = Field(default=(2, 2, 6, 2), min_length=2)
     camera_window: PositiveInt = 7
     neck_kernel: Literal[1, 3] = 3
     control_width: PositiveInt = 64

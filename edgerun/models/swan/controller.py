@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from edgerun.models.layers import mlp, normed
 from edgerun.models.pillars import Pillars, to_map
-from edgerun.models.swan.config import CAMERA_LAYERS, LAYER_BUDGETS, LAYER_NAMES, SwanConfig
+from edgerun.models.swan.config import SwanConfig
+from edgerun.models.swan.layer_names import CAMERA_LAYERS, LAYER_BUDGETS, LAYER_NAMES
 from edgerun.nn import gated
 
 # The corruption classifier's labels, as published. Snow and LiDAR fog are not drawn here.

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from edgerun.errors import InputError
-from edgerun.models.swan.config import LAYER_BUDGETS, SwanConfig
+from edgerun.models.swan.config import SwanConfig
+from edgerun.models.swan.layer_names import LAYER_BUDGETS
 
 Rules = Sequence[tuple[str, str]]
 
@@ -110,7 +111,8 @@ def from_published(published: Mapping[str, Tensor], config: SwanConfig) -> dict[
     vectors = [f"controller.layer_token_dict.{budget}" for budget in LAYER_BUDGETS]
     if all(name in tensors and tensors[name].numel() == 2 * config.control_width for name in vectors):
         tensors["controller.budgets"] = torch.stack([tensors.pop(name).flatten() for name in vectors])
-    return tensors
+    # A published checkpoint has one controller, so the straight-through baseline starts as a copy of it.
+    return tensors | {f"ste_{name}": tensor for name, tensor in tensors.items() if name.startswith("controller.")}
 
 
 def swin_from_imagenet(imagenet: Mapping[str, Tensor], config: SwanConfig) -> dict[str, Tensor]:

@@ -3,7 +3,7 @@
 import json
 import logging
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,8 +19,9 @@ from edgerun.models.data.sample import Array, Dataset, Sample
 from edgerun.models.metrics import Objects, score_detections, submission_entries
 from edgerun.models.swan.batches import in_range
 from edgerun.models.swan.budgets import LEVELS, NAIVE_LAYERS
-from edgerun.models.swan.config import LAYER_BUDGETS, LAYER_NAMES, LIDAR_LAYERS, SwanConfig
+from edgerun.models.swan.config import SwanConfig
 from edgerun.models.swan.exporting import export_methods, method_inputs
+from edgerun.models.swan.layer_names import LAYER_BUDGETS, LAYER_NAMES, LIDAR_LAYERS
 from edgerun.models.swan.methods import FIXED_LAYERS, LAST_STAGES, METHODS
 from edgerun.models.swan.model import Swan
 from edgerun.models.swan.sources import frame_inputs
@@ -108,7 +109,11 @@ def plan_runs(model: Swan, methods: Sequence[str], budgets: Sequence[int]) -> li
 
 
 def check_choices(methods: Sequence[str], conditions: Sequence[str], budgets: Sequence[int]) -> None:
-    choices = (("method", methods, METHODS), ("condition", conditions, CONDITIONS), ("budget", budgets, LEVELS))
+    choices: list[tuple[str, Sequence[object], Collection[object]]] = [
+        ("method", methods, METHODS),
+        ("condition", conditions, CONDITIONS),
+        ("budget", budgets, LEVELS),
+    ]
     for kind, chosen, offered in choices:
         if unknown := [choice for choice in chosen if choice not in offered]:
             raise InputError(f"there is no {kind} '{unknown[0]}'; they are {', '.join(map(str, offered))}")

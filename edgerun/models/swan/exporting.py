@@ -11,8 +11,8 @@ import edgerun
 from edgerun.errors import InputError
 from edgerun.models.data.sample import Array
 from edgerun.models.swan.budgets import LEVELS
-from edgerun.models.swan.config import CAMERA_LAYERS, LIDAR_LAYERS
 from edgerun.models.swan.frame import MethodFrame, MillisecondFrame, SwanFrame
+from edgerun.models.swan.layer_names import CAMERA_LAYERS, LIDAR_LAYERS
 from edgerun.models.swan.methods import METHODS
 from edgerun.models.swan.model import Swan
 from edgerun.models.swan.sources import frame_inputs, open_frames

@@ -9,7 +9,8 @@ from torch.nn import functional
 
 from edgerun.models.layers import Attention, grid_points, interleaved_waves, mlp, normed, take_rows
 from edgerun.models.pillars import PillarGrid, Pillars, to_map
-from edgerun.models.swan.config import LIDAR_LAYERS, SwanConfig
+from edgerun.models.swan.config import SwanConfig
+from edgerun.models.swan.layer_names import LIDAR_LAYERS
 from edgerun.models.swan.routing import Router, run_layer
 from edgerun.nn.control import choose
 

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from edgerun.models.boxes import best_boxes
 from edgerun.models.swan.budgets import LEVELS, NAIVE_LAYERS, cap_tokens, fill_milliseconds
-from edgerun.models.swan.config import LAYER_BUDGETS, LAYER_NAMES, LIDAR_LAYERS
 from edgerun.models.swan.controller import Assessment, Controller
+from edgerun.models.swan.layer_names import LAYER_BUDGETS, LAYER_NAMES, LIDAR_LAYERS
 from edgerun.models.swan.methods import METHODS
 from edgerun.models.swan.model import KEEP_LOGIT, Sensed, Swan
 from edgerun.nn import check, gated, switch, top_mask

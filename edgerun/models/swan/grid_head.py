@@ -90,8 +90,10 @@ class GridHead(Head):
         across, down = (functional.pad(term.clamp(min=MASKED), (0, 1)) for term in (across, down))
         return (down[:, :, None] + across[:, None]).flatten(1, 2)[:, None]
 
-    def token_loss(self, tokens: Tokens, present: Tensor, projections: Tensor, labels: Tensor, codes: Tensor) -> Tensor:
-        """Teaches each `present` token the class and centre of the object nearest to it, on the ground or in view."""
+    def auxiliary_loss(
+        self, tokens: Tokens, valid: Tensor, projections: Tensor, labels: Tensor, codes: Tensor
+    ) -> Tensor:
+        """Teaches each `valid` token the class and centre of the object nearest to it, on the ground or in view."""
         radii_m = codes[..., 2].exp() / 2
         on_ground = torch.cdist(self.cells_m[None], codes[..., :2]) / radii_m.clamp(min=0.6 * self.cell_m)[:, None]
         pixels, depths = project(projections, codes[:, None, :, [0, 1, 4]])
@@ -101,12 +103,12 @@ class GridHead(Head):
         in_view = ((self.pixels[:, None] - pixels[:, :, None]) / radii[:, :, None]).norm(dim=-1)
         in_view = in_view.masked_fill(depths[:, :, None] < 1, torch.inf).flatten(1, 2)
         distance, nearest = torch.cat([on_ground, in_view], 1).masked_fill(labels[:, None] < 0, torch.inf).min(2)
-        heat = torch.exp(-(distance**2)) * present
+        heat = torch.exp(-(distance**2)) * valid
 
         logits = self.heat(tokens.features).float()
         wanted = functional.one_hot(labels.clamp(min=0).gather(1, nearest), logits.shape[2]) * heat[..., None]
         surprise = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
-        heat_loss = (surprise * (logits.sigmoid() - wanted) ** 2 * present[..., None]).sum()
+        heat_loss = (surprise * (logits.sigmoid() - wanted) ** 2 * valid[..., None]).sum()
         miss_m = (tokens.places - codes[..., :2].gather(1, nearest[..., None].expand(-1, -1, 2))).abs().sum(2)
         loss: Tensor = (2 * heat_loss + 0.5 * (heat * miss_m.log1p()).sum()) / heat.sum().clamp(min=1)
         return loss

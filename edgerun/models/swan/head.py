@@ -45,6 +45,12 @@ class Head(nn.Module, ABC):
     def forward(self, queries: Tensor, tokens: Tokens, valid: Tensor) -> tuple[Tensor, Tensor]:
         """Logits (layers, batch, Q, classes) and box codes: of every decoder layer in training, else of the last."""
 
+    @abstractmethod
+    def auxiliary_loss(
+        self, tokens: Tokens, valid: Tensor, projections: Tensor, labels: Tensor, codes: Tensor
+    ) -> Tensor:
+        """A loss that needs no matching, and so teaches from the first step. Labels and codes are the truth."""
+
 
 def as_tokens(maps: Tensor, batch: int) -> Tensor:
     return maps.permute(0, 2, 3, 1).reshape(batch, -1, maps.shape[1])

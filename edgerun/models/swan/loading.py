@@ -75,8 +75,6 @@ def _read(path: Path, name: str) -> tuple[dict[str, Tensor], SwanConfig, set[str
 
 def _load(model: Swan, tensors: dict[str, Tensor], saved: SwanConfig, source: object, for_training: bool) -> None:
     fresh = model.state_dict()
-    if not any(key.startswith("ste_controller.") for key in tensors):
-        tensors |= {key: tensor for key, tensor in fresh.items() if key.startswith("ste_controller.")}
     if model.config != saved:
         reshaped = [key for key in fresh if key in tensors and tensors[key].shape != fresh[key].shape]
         if for_training:

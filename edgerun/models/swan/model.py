@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from edgerun.models.cameras import fit_calibration, fit_images
 from edgerun.models.pillars import PillarEncoder, Pillars
 from edgerun.models.swan.cmt_head import CmtHead
-from edgerun.models.swan.config import LIDAR_LAYERS, SwanConfig
+from edgerun.models.swan.config import SwanConfig
 from edgerun.models.swan.controller import Controller, SkipGate
 from edgerun.models.swan.flatformer import BevNeck, FlatFormer
 from edgerun.models.swan.grid_head import GridHead
 from edgerun.models.swan.head import Head, Tokens
+from edgerun.models.swan.layer_names import LIDAR_LAYERS
 from edgerun.models.swan.routing import Router
 from edgerun.models.swan.swin import CameraNeck, Swin
 from edgerun.nn import gated, pruned
@@ -145,10 +146,9 @@ class Swan(nn.Module):
         def on_kept(kept: Tokens, valid: Tensor) -> Any:
             return self.head(queries, Tokens(*(part[None] for part in kept)), valid[None])
 
-        result: tuple[Tensor, Tensor]
         if len(keep) > 1:
-            result = self.head(queries, tokens, keep)
+            logits, codes = self.head(queries, tokens, keep)
         else:
             rows = Tokens(*(part[0] for part in tokens))
-            result = pruned(on_kept, rows, keep[0], buckets=self.token_buckets, name="tokens")
-        return result
+            logits, codes = pruned(on_kept, rows, keep[0], buckets=self.token_buckets, name="tokens")
+        return logits, codes

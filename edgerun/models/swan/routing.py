@@ -5,7 +5,7 @@ from functools import partial
 
 from torch import Tensor
 
-from edgerun.models.swan.config import LAYER_NAMES
+from edgerun.models.swan.layer_names import LAYER_NAMES
 from edgerun.nn import gated
 
 # (slot from 0 to 19, a function that summarises the layer's input) -> the `when` of that layer's gate
@@ -20,5 +20,7 @@ def fixed_router(selected: Tensor) -> Router:
 def run_layer(
     router: Router, slot: int, layer: Callable[[Tensor], Tensor], summarise: Callable[[Tensor], Tensor], hidden: Tensor
 ) -> Tensor:
-    hidden = gated(router(slot, partial(summarise, hidden)), layer, hidden, name=LAYER_NAMES[slot], optional=True)
-    return hidden
+    result: Tensor = gated(
+        router(slot, partial(summarise, hidden)), layer, hidden, name=LAYER_NAMES[slot], optional=True
+    )
+    return result

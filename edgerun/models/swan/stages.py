@@ -10,9 +10,8 @@ from torch.nn import functional
 from edgerun.models.detection_loss import detection_loss
 from edgerun.models.relaxations import gumbel_like, gumbel_sigmoid, soft_top_mask, straight_through
 from edgerun.models.swan.batches import Batch, BatchSource
-from edgerun.models.swan.config import CAMERA_LAYERS, LAYER_BUDGETS, LIDAR_LAYERS
 from edgerun.models.swan.controller import Assessment, Controller, bounded
-from edgerun.models.swan.grid_head import GridHead
+from edgerun.models.swan.layer_names import CAMERA_LAYERS, LAYER_BUDGETS, LIDAR_LAYERS
 from edgerun.models.swan.model import KEEP_LOGIT, Keeper, Sensed, Swan
 from edgerun.models.swan.recipes import Recipe
 from edgerun.models.swan.routing import Router, fixed_router
@@ -50,10 +49,12 @@ class Objectives:
         no_lidar, no_camera = _one_or_neither(NO_SENSOR)
         sensed = self.model.sense(*batch[:4], not no_lidar, not no_camera)
         tokens, keep = self.model.encode(sensed, self._layer_drop())
-        losses = {"detection": self._detection(batch, *self.model.decode(tokens, keep > 0, sensed.projections))}
-        if isinstance(self.model.head, GridHead):
-            losses["tokens"] = self.model.head.token_loss(tokens, keep, sensed.projections, batch.labels, batch.codes)
-        return losses
+        return {
+            "detection": self._detection(batch, *self.model.decode(tokens, keep > 0, sensed.projections)),
+            "auxiliary": self.model.head.auxiliary_loss(
+                tokens, keep > 0, sensed.projections, batch.labels, batch.codes
+            ),
+        }
 
     def controller(self, batch: Batch, progress: float, *, neural_sort: bool, warm_up: float) -> Losses:
         controller = self.model.controller if neural_sort else self.model.ste_controller

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from edgerun.models.layers import Attention, grid_points, mlp
-from edgerun.models.swan.config import LIDAR_LAYERS, SwanConfig
+from edgerun.models.swan.config import SwanConfig
+from edgerun.models.swan.layer_names import LIDAR_LAYERS
 from edgerun.models.swan.routing import Router, run_layer
 
 PATCH = 4
@@ -58,8 +59,8 @@ class SwinBlock(nn.Module):
             bias = (bias + self.region_bias).repeat(images, 1, 1, 1)
         mixed = self.attention(windows, windows, windows, bias)
         hidden = hidden + mixed.reshape(images, -1, width).index_select(1, self.places)
-        hidden = hidden + self.feed_forward(self.norm2(hidden))
-        return hidden
+        result: Tensor = hidden + self.feed_forward(self.norm2(hidden))
+        return result
 
 
 class PatchMerge(nn.Module):

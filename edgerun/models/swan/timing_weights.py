@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from edgerun.models.data.sample import Array
-from edgerun.models.swan.config import LAYER_BUDGETS, LIDAR_LAYERS
+from edgerun.models.swan.layer_names import LAYER_BUDGETS, LIDAR_LAYERS
 from edgerun.models.swan.model import KEEP_LOGIT, Swan
 from edgerun.nn import top_mask
 
@@ -23,7 +23,7 @@ def _shift_bias(network: nn.Module, logits: Tensor, share_below: float, threshol
     if len(gaps):
         last_below = gaps[(gaps + 1 - share_below * len(ordered)).abs().argmin()]
         *_, bias = network.parameters()
-        bias += threshold - ordered[last_below : last_below + 2].mean()
+        bias.add_(threshold - ordered[last_below : last_below + 2].mean())
 
 
 @torch.no_grad()
