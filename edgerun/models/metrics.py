@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
 from edgerun.models.data.nuscenes_classes import likely_attribute
-from edgerun.models.data.sample import Array
+from edgerun.plan import Array
 
 MATCH_DISTANCES_M = (0.5, 1.0, 2.0, 4.0)
 ERROR_DISTANCE_M = 2.0

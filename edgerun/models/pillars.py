@@ -7,10 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from edgerun.models.data.point_files import MAX_RANGE_M
 from edgerun.models.layers import flat_rows, take_rows
 from edgerun.nn import check
 
 POINT_COLUMNS = 5
+# A raw sweep has ring numbers where merged sweeps have their time lag. No lag is this long, and its own is zero.
+MAX_LAG_S = 2.0
 
 
 @dataclass(frozen=True)
@@ -82,8 +85,16 @@ class PillarEncoder(nn.Module):
         low, high, size = (points.new_tensor(values) for values in (grid.low_m, grid.high_m, grid.pillar_m))
         inside = ((points[..., :3] >= low) & (points[..., :3] < high)).all(-1)
         given = torch.arange(points.shape[1], device=points.device) < point_counts[:, None]
-        valid = given & inside & (points[..., 3:].abs() < torch.inf).all(-1)
+        finite = given & (points.abs() < torch.inf).all(-1)
+        far = finite & (points[..., :3].abs() > MAX_RANGE_M).any(-1)
+        check(
+            4 * far.sum(1) <= finite.sum(1),
+            f"many points lie beyond {MAX_RANGE_M:.0f} m; are they 5 columns of float32?",
+        )
+        valid = finite & inside
         points = torch.where(valid[..., None], points, 0.0)
+        has_rings = (points[..., 4:] > MAX_LAG_S).any(1, keepdim=True)
+        points = torch.cat([points[..., :4], torch.where(has_rings, 0.0, points[..., 4:])], -1)
         last = points.new_tensor([grid.columns - 1, grid.rows - 1, 0])
         place = torch.minimum(((points[..., :3] - low) / size).floor(), last)
         cell = torch.where(valid, place[..., 1].long() * grid.columns + place[..., 0].long(), grid.cell_count)

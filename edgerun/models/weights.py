@@ -1,7 +1,6 @@
 """Weights and training checkpoints: safetensors files with a format version and a JSON record."""
 
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,31 +10,15 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from edgerun.errors import InputError
+from edgerun.files import write_atomically
 
 FORMAT_VERSION = 1
 _RECORD = "edgerun"
 
 
-def write_file(path: Path, content: bytes) -> None:
-    """A reader finds the old file or the new one, whenever the writer stops."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
-
-
 def write_weights(path: Path, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    write_file(path, save(plain, {_RECORD: json.dumps({"format": FORMAT_VERSION, **record})}))
+    write_atomically(path, save(plain, {_RECORD: json.dumps({"format": FORMAT_VERSION, **record})}))
 
 
 def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:

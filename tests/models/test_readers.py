@@ -5,8 +5,8 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+from models.swan_helpers import points_in_boxes, write_frame_list
 from PIL import Image
-from swan_helpers import points_in_boxes, write_frame_list
 
 from edgerun.errors import InputError
 from edgerun.models.data import nuscenes, nuscenes_classes

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from swan_helpers import points_in_boxes
+from models.swan_helpers import points_in_boxes
 
 from edgerun.errors import InputError
 from edgerun.models.data.augment import Augmentation

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from swan_helpers import NARROW, assert_same_detections, run_eager
+from models.swan_helpers import NARROW, assert_same_detections, run_eager
 
 import edgerun
 from edgerun.errors import CheckError, InputError
@@ -12,6 +12,7 @@ from edgerun.models.swan.drive import LEGS, drive
 from edgerun.models.swan.evaluate import Tally
 from edgerun.models.swan.exporting import example_frame, export_swan
 from edgerun.models.swan.frame import SwanFrame
+from edgerun.models.swan.layer_costs import measure_layer_costs
 from edgerun.models.swan.layer_names import LAYER_NAMES
 from edgerun.models.swan.loading import load_swan
 from edgerun.models.swan.model import Swan
@@ -65,7 +66,7 @@ def test_the_bundle_equals_eager_pytorch_and_keeps_its_level(model, runtime, sam
 
 
 def test_the_layers_and_nothing_else_are_optional(runtime):
-    optional = {step.name for step in walk(runtime.plan.steps) if isinstance(step, If) and step.optional}
+    optional = {step.name for step in walk(runtime.workspace.plan.steps) if isinstance(step, If) and step.optional}
     assert optional == set(LAYER_NAMES)
 
 
@@ -97,6 +98,19 @@ def test_odd_frames_have_defined_outputs(model, runtime, inputs, change):
     outputs = runtime.run(inputs, budget=16).outputs
     assert all(np.isfinite(value).all() for value in outputs.values())
     assert_same_detections(outputs, run_eager(SwanFrame(model), inputs, 16))
+
+
+def test_a_raw_sweep_with_rings_gives_the_same_boxes(runtime, inputs, samples):
+    raw = np.column_stack([inputs["points"][:, :4], samples[0].rings])
+    assert_same_detections(
+        runtime.run(inputs | {"points": raw}, budget=8).outputs, runtime.run(inputs, budget=8).outputs
+    )
+
+
+def test_half_precision_bytes_read_as_single_fail_the_frame(runtime, inputs):
+    misread = inputs["points"][:4000].astype(np.float16).ravel().view(np.float32).reshape(-1, 5)
+    with pytest.raises(CheckError, match="5 columns of float32"):
+        runtime.run(inputs | {"points": misread}, budget=8)
 
 
 def test_points_that_are_not_finite_are_left_out(runtime, inputs):
@@ -143,8 +157,6 @@ def test_the_drive_is_drawn(model, bundle):
 
 @pytest.mark.slow
 def test_budgets_in_milliseconds_with_measured_costs(tmp_path):
-    from edgerun.models.swan.layer_costs import measure_layer_costs
-
     model = Swan(NARROW)
     inputs = example_frame(model)
     export_swan(model, tmp_path / "ms.edgerun", budgets_ms=[1, 3, 1000])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from swan_helpers import NARROW, run_eager
+from models.swan_helpers import NARROW, run_eager
 
 from edgerun.errors import CheckError, InputError
 from edgerun.models.swan.budgets import cap_tokens, fill_milliseconds

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from dynamic_swan import DynamicSwan
+from models.dynamic_swan import DynamicSwan
+from models.swan_helpers import NARROW, assert_same_detections, run_eager
 from safetensors.torch import save_file
-from swan_helpers import NARROW, assert_same_detections, run_eager
 
 from edgerun.errors import InputError
 from edgerun.models.data.frame_list import FrameList

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 import torch
+from models.swan_helpers import NARROW
 from safetensors.torch import save_file
-from swan_helpers import NARROW
 from torch import nn
 
 from edgerun.errors import CheckError, InputError

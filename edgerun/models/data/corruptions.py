@@ -9,7 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from edgerun.errors import InputError
-from edgerun.models.data.sample import Array, Sample
+from edgerun.models.data.sample import Sample
+from edgerun.plan import Array
 
 NUSCENES_WIDTH = 1600
 KEPT_RINGS = (1, 9, 17, 25)

@@ -11,7 +11,8 @@ from PIL import Image
 
 from edgerun.errors import InputError
 from edgerun.models.data.point_files import read_points, with_time_lag
-from edgerun.models.data.sample import Array, Sample, rigid
+from edgerun.models.data.sample import Sample, rigid
+from edgerun.plan import Array
 
 INFO_FILE = "info.json"
 

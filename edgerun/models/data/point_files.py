@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from edgerun.errors import InputError
-from edgerun.models.data.sample import Array
+from edgerun.plan import Array
 
 LAYOUTS = ((5, "float32"), (4, "float32"), (5, "float16"), (4, "float16"))
 MAX_RANGE_M = 1000.0

@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from edgerun.plan import Array
 
 
 @dataclass(frozen=True)

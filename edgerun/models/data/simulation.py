@@ -9,8 +9,9 @@ import numpy as np
 from edgerun.errors import InputError
 from edgerun.models.data import street as streets
 from edgerun.models.data.point_files import with_time_lag
-from edgerun.models.data.sample import Array, Sample, box_corners, move_boxes, move_points, rigid, yaw_rotation
+from edgerun.models.data.sample import Sample, box_corners, move_boxes, move_points, rigid, yaw_rotation
 from edgerun.models.data.street import Street
+from edgerun.plan import Array
 
 LIDAR_HEIGHT_M = 1.84
 CAMERA_HEIGHT_M = 1.6

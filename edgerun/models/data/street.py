@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from edgerun.models.data.sample import Array
+from edgerun.plan import Array
 
 CLASSES = ("car", "truck", "bicycle", "pedestrian")
 CAR, TRUCK, BICYCLE, PEDESTRIAN, POLE, BUSH, BUILDING = range(7)

@@ -10,9 +10,10 @@ from torch.nn.utils.rnn import pad_sequence
 from edgerun.models.boxes import encode_boxes
 from edgerun.models.data.augment import Augmentation
 from edgerun.models.data.corruptions import CONDITIONS
-from edgerun.models.data.sample import Array, Dataset, Sample
+from edgerun.models.data.sample import Dataset, Sample
 from edgerun.models.swan.config import SwanConfig
 from edgerun.models.swan.controller import CORRUPTION_LABELS
+from edgerun.plan import Array
 
 CACHE_BYTES = 3 << 30
 

@@ -10,12 +10,13 @@ import numpy as np
 import edgerun
 from edgerun.models.arithmetic import route_gflops
 from edgerun.models.data.corruptions import CONDITIONS
-from edgerun.models.data.sample import Array, Sample
+from edgerun.models.data.sample import Sample
 from edgerun.models.data.simulation import observe
 from edgerun.models.data.street import make_street
 from edgerun.models.swan.config import SwanConfig
 from edgerun.models.swan.layer_names import LAYER_NAMES
 from edgerun.models.swan.sources import frame_inputs, simulated_rig
+from edgerun.plan import Array
 
 FRAME_PERIOD_S = 0.2
 FRAMES_A_LEG = 8
@@ -57,4 +58,6 @@ def drive(bundle: Path, config: SwanConfig, seed: int, engine: str) -> Iterator[
             inputs = frame_inputs(sample) | {"has_camera": np.array(leg.has_camera)}
             frame = runtime.run(inputs, budget=leg.budget)
             ran = np.array([bool(frame.route.get(name)) for name in LAYER_NAMES])
-            yield Moment(leg, sample, frame.outputs, ran, route_gflops(runtime.plan, frame.route), frame.latency_ms)
+            yield Moment(
+                leg, sample, frame.outputs, ran, route_gflops(runtime.workspace.plan, frame.route), frame.latency_ms
+            )

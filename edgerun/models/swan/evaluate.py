@@ -3,19 +3,19 @@
 import json
 import logging
 import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 import edgerun
 from edgerun.errors import InputError
+from edgerun.files import replacing, write_atomically
 from edgerun.models.arithmetic import route_gflops
 from edgerun.models.data.corruptions import CONDITIONS
 from edgerun.models.data.nuscenes_classes import RANGES_M
-from edgerun.models.data.sample import Array, Dataset, Sample
+from edgerun.models.data.sample import Dataset, Sample
 from edgerun.models.metrics import Objects, score_detections, submission_entries
 from edgerun.models.swan.batches import in_range
 from edgerun.models.swan.budgets import LEVELS, NAIVE_LAYERS
@@ -25,7 +25,8 @@ from edgerun.models.swan.layer_names import LAYER_BUDGETS, LAYER_NAMES, LIDAR_LA
 from edgerun.models.swan.methods import FIXED_LAYERS, LAST_STAGES, METHODS
 from edgerun.models.swan.model import Swan
 from edgerun.models.swan.sources import frame_inputs
-from edgerun.models.weights import write_file
+from edgerun.plan import Array
+from edgerun.progress import Progress
 
 logger = logging.getLogger(__name__)
 
@@ -78,7 +79,7 @@ class Tally:
         meta = {"use_camera": True, "use_lidar": True, "use_radar": False, "use_map": False, "use_external": False}
         results = {frame[0]: submission_entries(*frame, self.config.classes) for frame in self.frames}
         name = "_".join(str(part) for part in self.key if part is not None)
-        write_file(folder / f"{name}.json", json.dumps({"meta": meta, "results": results}).encode())
+        write_atomically(folder / f"{name}.json", json.dumps({"meta": meta, "results": results}).encode())
 
     def _scored(self, objects: Objects, sample: Sample) -> Objects:
         """Those within the model's range, and within nuScenes' range for their class."""
@@ -87,8 +88,8 @@ class Tally:
         return objects[near & in_range(objects.boxes, self.config)]
 
 
-def under_condition(frames: Dataset, condition: str, seed: int) -> Iterator[Sample]:
-    for index in tqdm(range(len(frames)), condition, mininterval=2, leave=False):
+def under_condition(frames: Dataset, condition: str, seed: int, progress: Progress) -> Iterator[Sample]:
+    for index in progress(range(len(frames)), condition):
         yield CONDITIONS[condition](frames[index], np.random.default_rng([seed, index]))
 
 
@@ -96,7 +97,7 @@ def plan_runs(model: Swan, methods: Sequence[str], budgets: Sequence[int]) -> li
     """The pairs of method and budget that exist. Only `swan` has the levels below 4, and `naive` the paper's."""
     runs = []
     for method in methods:
-        offered = {"naive": NAIVE_LAYERS, "swan": LEVELS}.get(method, LAYER_BUDGETS)
+        offered = {"naive": tuple(NAIVE_LAYERS), "swan": tuple(LEVELS)}.get(method, LAYER_BUDGETS)
         if model.trained_stages and LAST_STAGES[method] not in model.trained_stages:
             logger.warning("leaving out '%s': these weights lack the stage '%s'", method, LAST_STAGES[method])
         elif method in FIXED_LAYERS:
@@ -108,32 +109,67 @@ def plan_runs(model: Swan, methods: Sequence[str], budgets: Sequence[int]) -> li
     return runs
 
 
-def check_choices(methods: Sequence[str], conditions: Sequence[str], budgets: Sequence[int]) -> None:
-    choices: list[tuple[str, Sequence[object], Collection[object]]] = [
+def check_choices(methods: Sequence[str], conditions: Sequence[str], budgets: Sequence[str]) -> None:
+    choices: list[tuple[str, Sequence[str], Collection[str]]] = [
         ("method", methods, METHODS),
         ("condition", conditions, CONDITIONS),
-        ("budget", budgets, LEVELS),
+        ("budget", budgets, [str(budget) for budget in LEVELS]),
     ]
     for kind, chosen, offered in choices:
         if unknown := [choice for choice in chosen if choice not in offered]:
-            raise InputError(f"there is no {kind} '{unknown[0]}'; they are {', '.join(map(str, offered))}")
+            raise InputError(f"there is no {kind} '{unknown[0]}'; they are {', '.join(offered)}")
 
 
 def score_bundle(
-    model: Swan, frames: Dataset, runs: Sequence[tuple[str, int]], conditions: Sequence[str], seed: int, engine: str
+    model: Swan,
+    frames: Dataset,
+    runs: Sequence[tuple[str, int]],
+    conditions: Sequence[str],
+    seed: int,
+    engine: str,
+    progress: Progress,
 ) -> Iterator[Tally]:
     """Export one bundle that holds every method, and run the frames through it."""
     if not model.trained_stages:
         logger.warning("the weights are untrained, so the scores mean nothing")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "methods.edgerun"
-        export_methods(model, path, frame_inputs(frames[0]))
-        with edgerun.load(path, engine=engine) as runtime:
+        export_methods(model, path, frame_inputs(frames[0]), progress)
+        with edgerun.load(path, engine=engine, progress=progress) as runtime:
             for condition in conditions:
                 tallies = [Tally(model.config, m, condition, FIXED_LAYERS.get(m, budget)) for m, budget in runs]
-                for sample in under_condition(frames, condition, seed):
+                for sample in under_condition(frames, condition, seed, progress):
                     for tally, (method, budget) in zip(tallies, runs, strict=True):
                         frame = runtime.run(method_inputs(frame_inputs(sample), method), budget=budget)
                         tally.add(sample, frame.outputs)
-                        tally.add_route(frame.route, route_gflops(runtime.plan, frame.route))
+                        tally.add_route(frame.route, route_gflops(runtime.workspace.plan, frame.route))
                 yield from tallies
+
+
+def save_frames(samples: Iterable[Sample], folder: Path) -> None:
+    """One .npz a frame, for `edgerun run` on a device."""
+    if any(folder.glob("*.npz")):
+        raise InputError(f"{folder} already holds frames, which would mix with these; choose an empty folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    for index, sample in enumerate(samples):
+        with replacing(folder / f"{index:06}.npz") as file:
+            np.savez(file, **frame_inputs(sample))  # type: ignore[arg-type, unused-ignore]
+
+
+def score_saved(config: SwanConfig, frames: Dataset, saved: Mapping[str, Array], condition: str) -> Tally:
+    """`saved` holds the outputs of all the frames, stacked as `edgerun run` stacks a folder's."""
+    for name in ("boxes", "scores", "labels", "valid", "kept"):
+        if name not in saved:
+            raise InputError(f"the predictions have no '{name}'; save them with `edgerun run` on a SWAN bundle")
+    if saved["boxes"].ndim == 2:
+        saved = {name: array[None] for name, array in saved.items()}
+    if len(saved["boxes"]) != len(frames):
+        raise InputError(f"the predictions are of {len(saved['boxes'])} frames, not {len(frames)}; repeat --scenes")
+    if saved["kept"].shape[1] != config.lidar_tokens + config.camera_tokens or saved["labels"].max() >= len(
+        config.classes
+    ):
+        raise InputError("the predictions are of a model with other settings; repeat its --weights and --config")
+    tally = Tally(config, "swan", condition, None)
+    for index in range(len(frames)):
+        tally.add(frames[index], {name: array[index] for name, array in saved.items()})
+    return tally

@@ -3,13 +3,12 @@
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from torch import nn
 
 import edgerun
 from edgerun.errors import InputError
-from edgerun.models.data.sample import Array
 from edgerun.models.swan.budgets import LEVELS
 from edgerun.models.swan.frame import MethodFrame, MillisecondFrame, SwanFrame
 from edgerun.models.swan.layer_names import CAMERA_LAYERS, LIDAR_LAYERS
@@ -17,6 +16,8 @@ from edgerun.models.swan.methods import METHODS
 from edgerun.models.swan.model import Swan
 from edgerun.models.swan.sources import frame_inputs, open_frames
 from edgerun.models.swan.timing_weights import calibrate_decisions
+from edgerun.plan import Array
+from edgerun.progress import Progress, silently
 
 # The paper's, as an example only: `measure_layer_costs` gives a device's own.
 EXAMPLE_COSTS_MS = np.array([3.13] * LIDAR_LAYERS + [1.42] * CAMERA_LAYERS, np.float32)
@@ -29,10 +30,8 @@ def example_frame(model: Swan) -> dict[str, Array]:
     return frame_inputs(open_frames(model.config, None, count=1, seed=0, training=True)[0])
 
 
-def export_swan(
-    model: Swan, path: str | Path, examples: Sequence[Frame] = (), budgets_ms: Sequence[float] = ()
-) -> None:
-    """Export with the budgets of `LEVELS`, or with `budgets_ms` for the layers' time.
+def export_arguments(model: Swan, examples: Sequence[Frame] = (), budgets_ms: Sequence[float] = ()) -> dict[str, Any]:
+    """The arguments of `edgerun.export`, less the path: with the budgets of `LEVELS`, or `budgets_ms` for the layers.
 
     `examples` default to a simulated frame. An untrained model's decisions are calibrated on the first.
     """
@@ -40,20 +39,28 @@ def export_swan(
     if not model.trained_stages:
         logger.warning("the weights are untrained, so the boxes mean nothing; gates are set to the paper's rates")
         calibrate_decisions(model, frames[0])
-    elif missing := [
-        stage for stage in ("controller", "skipgate", "soft-pruning") if stage not in model.trained_stages
-    ]:
+    elif missing := sorted({"controller", "skipgate", "soft-pruning"} - model.trained_stages):
         logger.warning("these stages were not trained, so their decisions are arbitrary: %s", ", ".join(missing))
-    if budgets_ms:
-        frames = [{"layer_costs_ms": EXAMPLE_COSTS_MS, **frame} for frame in frames]
-        _export(MillisecondFrame(model), model, path, frames, [float(budget) for budget in budgets_ms])
-    else:
-        _export(SwanFrame(model), model, path, frames, list(LEVELS))
+    if not budgets_ms:
+        return _arguments(SwanFrame(model), frames, list(LEVELS))
+    frames = [{"layer_costs_ms": EXAMPLE_COSTS_MS, **frame} for frame in frames]
+    return _arguments(MillisecondFrame(model), frames, [float(budget) for budget in budgets_ms])
 
 
-def export_methods(model: Swan, path: str | Path, example: Frame) -> None:
+def export_swan(
+    model: Swan,
+    path: str | Path,
+    examples: Sequence[Frame] = (),
+    budgets_ms: Sequence[float] = (),
+    progress: Progress = silently,
+) -> None:
+    edgerun.export(path=path, progress=progress, **export_arguments(model, examples, budgets_ms))
+
+
+def export_methods(model: Swan, path: Path, example: Frame, progress: Progress) -> None:
     """One bundle for all the methods that are scored."""
-    _export(MethodFrame(model), model, path, [method_inputs(example, "swan")], list(LEVELS))
+    arguments = _arguments(MethodFrame(model), [method_inputs(example, "swan")], list(LEVELS))
+    edgerun.export(path=path, progress=progress, **arguments)
 
 
 def method_inputs(frame: Frame, method: str) -> dict[str, Array]:
@@ -76,7 +83,13 @@ def _checked(model: Swan, frame: Frame) -> dict[str, Array]:
     return frame
 
 
-def _export(frame: nn.Module, model: Swan, path: str | Path, examples: Sequence[Frame], budgets: list[float]) -> None:
-    persistent = [name for name in ("lidar2img", "layer_costs_ms") if name in examples[0]]
-    capacities = {"points": model.config.max_points}
-    edgerun.export(frame, path, list(examples), budgets=budgets, capacities=capacities, persistent=persistent)
+def _arguments(
+    frame: SwanFrame | MillisecondFrame | MethodFrame, examples: Sequence[Frame], budgets: Sequence[float]
+) -> dict[str, Any]:
+    return {
+        "model": frame,
+        "inputs": list(examples),
+        "budgets": budgets,
+        "capacities": {"points": frame.model.config.max_points},
+        "persistent": [name for name in ("lidar2img", "layer_costs_ms") if name in examples[0]],
+    }

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from edgerun.errors import InputError
-from edgerun.models.data.sample import Array
 from edgerun.models.swan.layer_names import LAYER_NAMES
-from edgerun.runtime import Runtime
+from edgerun.plan import Array
+from edgerun.runtime.runtime import Runtime
 
 # A cost of zero would exempt the layer from the budget and from SkipGate.
 MIN_COST_MS = 1e-3
@@ -19,9 +19,9 @@ def measure_layer_costs(runtime: Runtime, frame: Mapping[str, Array], repeats: i
     A layer's cost is how much longer the frame takes with that layer alone than with none. The two are timed in
     turn, so that a drifting clock cancels. Give the result to the next `run`; the runtime keeps it.
     """
-    if "layer_costs_ms" not in runtime.plan.inputs:
+    if "layer_costs_ms" not in runtime.inputs:
         raise InputError("this bundle counts layers; export it with --budgets-ms to measure their costs")
-    budget = runtime.plan.budgets[0]
+    budget = runtime.budgets[0]
 
     def latency_ms(slot: int | None) -> float:
         costs_ms = np.array([0 if i == slot else 2 * budget + 1 for i in range(len(LAYER_NAMES))], np.float32)

@@ -12,10 +12,11 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Patch
 from PIL import Image
 
-from edgerun.models.data.sample import Array, box_corners
+from edgerun.models.data.sample import box_corners
 from edgerun.models.swan.config import SwanConfig
 from edgerun.models.swan.drive import FRAME_PERIOD_S, FRAMES_A_LEG, Moment
 from edgerun.models.swan.layer_names import LIDAR_LAYERS
+from edgerun.plan import Array
 
 MIN_SCORE = 0.35
 PANEL_INCHES = (3.1, 5.6)

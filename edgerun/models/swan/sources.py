@@ -8,9 +8,10 @@ import numpy as np
 from edgerun.errors import InputError
 from edgerun.models.data.frame_list import INFO_FILE, FrameList
 from edgerun.models.data.nuscenes import EARLIER_SWEEPS, NuScenes, version_folder
-from edgerun.models.data.sample import Array, Dataset, Sample
+from edgerun.models.data.sample import Dataset, Sample
 from edgerun.models.data.simulation import RING_ELEVATIONS, Rig, SimulatedStreets
 from edgerun.models.swan.config import SwanConfig
+from edgerun.plan import Array
 
 MAX_LIDAR_COLUMNS = 1080
 

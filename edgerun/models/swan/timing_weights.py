@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor, nn
 
-from edgerun.models.data.sample import Array
 from edgerun.models.swan.layer_names import LAYER_BUDGETS, LIDAR_LAYERS
 from edgerun.models.swan.model import KEEP_LOGIT, Swan
 from edgerun.nn import top_mask
+from edgerun.plan import Array
 
 # The paper's gates run 6 to 15 of 16 layers, and save about as much arithmetic as 5 layers take.
 SKIPPED_SHARE = 0.3
