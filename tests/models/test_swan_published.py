@@ -5,16 +5,16 @@ import pytest
 from models.swan_helpers import assert_same_detections, run_eager
 
 import edgerun
+from benchmarks.swan_arithmetic import worst_gflops
 from edgerun.bundle import open_bundle
-from edgerun.models.arithmetic import route_gflops
 from edgerun.models.data.frame_list import FrameList
 from edgerun.models.data.point_files import read_points
+from edgerun.models.swan.budgets import LEVELS
 from edgerun.models.swan.exporting import export_swan
 from edgerun.models.swan.frame import SwanFrame
 from edgerun.models.swan.layer_names import LAYER_NAMES
 from edgerun.models.swan.loading import load_swan
 from edgerun.models.swan.sources import frame_inputs
-from edgerun.plan import If, walk
 
 pytestmark = pytest.mark.slow
 
@@ -57,16 +57,7 @@ def test_the_bundle_equals_eager_pytorch_on_real_frames(model, bundle, frames):
 
 def test_the_cheapest_level_costs_about_a_third_of_budget_16(bundle):
     plan = open_bundle(bundle).plan
-    everything = {step.name: 1 for step in walk(plan.steps) if isinstance(step, If)} | {"pillars": 65_536}
-
-    def worst_gflops(layers, closed, tokens):
-        """With the dearest `layers` of those that may run, and the bucket that holds `tokens`."""
-        base = everything | dict.fromkeys([*LAYER_NAMES, *closed], 0) | {"tokens": tokens}
-        extras = [route_gflops(plan, base | {name: 1}) - route_gflops(plan, base) for name in LAYER_NAMES]
-        return route_gflops(plan, base) + sum(sorted(extras)[-layers:])
-
-    cheapest = max(worst_gflops(2, [dropped], 4800) for dropped in ("lidar", "camera"))
-    assert cheapest / worst_gflops(16, [], 38_400) < 0.37
+    assert worst_gflops(plan, LEVELS[1]) / worst_gflops(plan, LEVELS[16]) < 0.37
 
 
 def test_every_stage_builds_with_tensorrt_rtx(bundle):

@@ -109,10 +109,10 @@ TRAINED_PARTS = {
 }
 
 
-@pytest.mark.parametrize("config", [CONFIGS["swan-tiny"], NARROW], ids=["grid head", "CMT head"])
-def test_each_stage_trains_its_own_parts_and_no_others(config, tmp_path):
+@pytest.mark.parametrize(("name", "config"), [("swan-tiny", CONFIGS["swan-tiny"]), ("swan", NARROW)])
+def test_each_stage_trains_its_own_parts_and_no_others(name, config, tmp_path):
     torch.manual_seed(0)
-    model, recipe = Swan(config), RECIPES["swan"]
+    model, recipe = Swan(config), RECIPES[name]
     batches = BatchSource(open_frames(config, None, count=2, seed=0, training=True), config, recipe.augmentation, 2)
     for stage in make_stages(model, recipe, batches, dict.fromkeys(STAGES, 6)):
         before = {name: tensor.clone().cpu() for name, tensor in model.state_dict().items()}

@@ -9,7 +9,7 @@ from edgerun.models.cameras import pixel_rays, project
 from edgerun.models.detection_loss import paired_loss
 from edgerun.models.layers import MASKED, Attention, grid_points, interleaved_waves, mlp
 from edgerun.models.swan.config import SwanConfig
-from edgerun.models.swan.head import PRIOR_LOGIT, Head, Tokens, as_tokens
+from edgerun.models.swan.head import PRIOR_LOGIT, Head, Tokens, as_tokens, key_bias
 
 RAY_DEPTHS = 64
 BRANCH_WIDTH = 64
@@ -27,11 +27,11 @@ class DecoderLayer(nn.Module):
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
 
     def forward(
-        self, hidden: Tensor, queries: Tensor, query_bias: Tensor | None, keys: Tensor, values: Tensor, key_bias: Tensor
+        self, hidden: Tensor, queries: Tensor, query_bias: Tensor | None, keys: Tensor, values: Tensor, bias: Tensor
     ) -> Tensor:
         located = hidden + queries
         hidden = self.norms[0](hidden + self.self_attention(located, located, hidden, query_bias))
-        hidden = self.norms[1](hidden + self.cross_attention(hidden + queries, keys, values, key_bias))
+        hidden = self.norms[1](hidden + self.cross_attention(hidden + queries, keys, values, bias))
         result: Tensor = self.norms[2](hidden + self.feed_forward(hidden))
         return result
 
@@ -122,10 +122,10 @@ class CmtHead(Head):
     def _decode(
         self, queries: Tensor, references: Tensor, tokens: Tokens, valid: Tensor, query_bias: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        keys, key_bias = tokens.features + tokens.places, torch.where(valid, 0.0, MASKED)[:, None, None]
+        keys, bias = tokens.features + tokens.places, key_bias(valid)[:, None, None]
         hidden, results = torch.zeros_like(queries), []
         for layer, branches in zip(self.layers, self.branches, strict=True):
-            hidden = layer(hidden, queries, query_bias, keys, tokens.features, key_bias)
+            hidden = layer(hidden, queries, query_bias, keys, tokens.features, bias)
             if self.training or layer is self.layers[-1]:
                 results.append(self._predict(self.norm(hidden), references, branches))
         logits, codes = zip(*results, strict=True)

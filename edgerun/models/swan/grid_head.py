@@ -12,7 +12,7 @@ from edgerun.models.boxes import CODE_SIZE
 from edgerun.models.cameras import pixel_rays, project
 from edgerun.models.layers import MASKED, attend, grid_points, mlp
 from edgerun.models.swan.config import SwanConfig
-from edgerun.models.swan.head import PRIOR_LOGIT, Head, Tokens, as_tokens
+from edgerun.models.swan.head import PRIOR_LOGIT, Head, Tokens, as_tokens, key_bias
 
 REACH_CELLS = 0.75
 TYPICAL_DEPTH_M = 10.0
@@ -86,7 +86,7 @@ class GridHead(Head):
         cells = (self.cells_m / self.cell_m).unflatten(0, self.config.bev_size)
         across = (places[:, None, :, 0] - cells[0, :, :1]).square() * (-0.5 / REACH_CELLS**2)
         down = (places[:, None, :, 1] - cells[:, 0, 1:]).square() * (-0.5 / REACH_CELLS**2)
-        across = torch.where(valid[:, None], across, MASKED)
+        across = across + key_bias(valid)[:, None]
         across, down = (functional.pad(term.clamp(min=MASKED), (0, 1)) for term in (across, down))
         return (down[:, :, None] + across[:, None]).flatten(1, 2)[:, None]
 

@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
-from edgerun.models.layers import normed
+from edgerun.models.layers import MASKED, normed
 from edgerun.models.swan.config import SwanConfig
 
 # Every class starts at a chance of 1%, or the background would swamp the first steps.
@@ -50,6 +51,11 @@ class Head(nn.Module, ABC):
         self, tokens: Tokens, valid: Tensor, projections: Tensor, labels: Tensor, codes: Tensor
     ) -> Tensor:
         """A loss that needs no matching, and so teaches from the first step. Labels and codes are the truth."""
+
+
+def key_bias(valid: Tensor) -> Tensor:
+    """What attention adds for each token. In training, a float `valid` weighs the tokens."""
+    return valid.clamp(min=1e-20).log() if valid.is_floating_point() else torch.where(valid, 0.0, MASKED)
 
 
 def as_tokens(maps: Tensor, batch: int) -> Tensor:

@@ -140,13 +140,13 @@ class Swan(nn.Module):
         return tokens, torch.cat([lidar_keep, camera_keep], 1)
 
     def decode(self, tokens: Tokens, keep: Tensor, projections: Tensor) -> tuple[Tensor, Tensor]:
-        """The head's logits and box codes from the tokens where the bool `keep` holds."""
+        """The head's logits and box codes from the tokens where `keep` holds. In training it may be a weight."""
         queries = self.head.queries(projections)
 
         def on_kept(kept: Tokens, valid: Tensor) -> Any:
             return self.head(queries, Tokens(*(part[None] for part in kept)), valid[None])
 
-        if len(keep) > 1:
+        if len(keep) > 1 or keep.is_floating_point():
             logits, codes = self.head(queries, tokens, keep)
         else:
             rows = Tokens(*(part[0] for part in tokens))

@@ -19,6 +19,7 @@ class Recipe:
     augmentation: Augmentation
     hinge_weights: tuple[float, float]  # LiDAR, camera
     token_weight: float
+    prunes_by_attention: bool = False  # the mask weighs attention, where the paper's zeroes features
 
 
 _EPOCH = 28_130  # key frames in nuScenes' training split
@@ -44,14 +45,16 @@ RECIPES = {
             "detector": Schedule(80_000, 4e-3),
             "controller": Schedule(6_400, 3e-3),
             "ste": Schedule(6_400, 3e-3),
-            "skipgate": Schedule(3_200, 3e-3),
+            "skipgate": Schedule(3_200, 1e-3),
             "soft-pruning": Schedule(3_200, 3e-3),
             "hard-pruning": Schedule(3_200, 2e-4),
         },
         batch_size=8,
         simulated_scenes=6_000,
         augmentation=Augmentation(max_turn=0.3, max_scaling=0.0, shift_m=0.0),
-        hinge_weights=(1 / 300, 1 / 400),
-        token_weight=0.15,
+        hinge_weights=(1 / 3000, 1 / 4000),
+        token_weight=0.05,
+        # The grid head misreads a zeroed token, though it does not miss one that is removed.
+        prunes_by_attention=True,
     ),
 }

@@ -12,7 +12,7 @@ from edgerun.models.relaxations import gumbel_like, gumbel_sigmoid, soft_top_mas
 from edgerun.models.swan.batches import Batch, BatchSource
 from edgerun.models.swan.controller import Assessment, Controller, bounded
 from edgerun.models.swan.layer_names import CAMERA_LAYERS, LAYER_BUDGETS, LIDAR_LAYERS
-from edgerun.models.swan.model import KEEP_LOGIT, Keeper, Sensed, Swan
+from edgerun.models.swan.model import KEEP_LOGIT, Sensed, Swan
 from edgerun.models.swan.recipes import Recipe
 from edgerun.models.swan.routing import Router, fixed_router
 from edgerun.models.training import Stage
@@ -88,19 +88,30 @@ class Objectives:
             # The head learns in this stage, and the methods without pruning share it.
             return {"unpruned": self._run(batch, sensed, self._layer_drop())}
         selected, gate_logits = self._select(sensed)
-        shares = []
-
-        def keeper(score: Callable[[], Tensor], sensor: str) -> Tensor:
-            logits = score()
-            keep = straight_through(logits > KEEP_LOGIT, logits.sigmoid())
-            shares.append(keep.mean())
-            return keep
+        masks = []
 
         def router(slot: int, summarise: Callable[[], Tensor]) -> Tensor:
             return selected[:, slot] & (gate_logits(slot, summarise()) >= 0)
 
-        detection = self._run(batch, sensed, router, keeper, remove=hard)
-        return {"detection": detection, "kept": torch.stack(shares).sum() * self.recipe.token_weight}
+        def scale_features(score: Callable[[], Tensor], sensor: str) -> Tensor:
+            logits = score()
+            masks.append(straight_through(logits > KEEP_LOGIT, logits.sigmoid()))
+            return masks[-1]
+
+        def weigh_attention(score: Callable[[], Tensor], sensor: str) -> Tensor:
+            masks.append(gumbel_sigmoid(score() - KEEP_LOGIT, 0.2 if hard else 0.7))
+            return torch.ones_like(masks[-1])
+
+        if self.recipe.prunes_by_attention:
+            tokens, _ = self.model.encode(sensed, router, weigh_attention)
+            valid = torch.cat(masks, 1)
+        else:
+            tokens, keep = self.model.encode(sensed, router, scale_features)
+            valid = (keep > 0.5) | (not hard)
+        return {
+            "detection": self._detection(batch, *self.model.decode(tokens, valid, sensed.projections)),
+            "kept": torch.stack([mask.mean() for mask in masks]).sum() * self.recipe.token_weight,
+        }
 
     def _layer_drop(self) -> Router:
         rates = torch.full((2,), LAYER_DROP)
@@ -117,12 +128,9 @@ class Objectives:
         selected = top_mask(scores, budgets[:, None])
         return selected, self.model.gate_logits(context, selected)
 
-    def _run(
-        self, batch: Batch, sensed: Sensed, router: Router, keeper: Keeper | None = None, remove: bool = False
-    ) -> Tensor:
-        tokens, keep = self.model.encode(sensed, router, keeper)
-        valid = keep > 0.5 if remove else torch.ones_like(keep, dtype=torch.bool)
-        return self._detection(batch, *self.model.decode(tokens, valid, sensed.projections))
+    def _run(self, batch: Batch, sensed: Sensed, router: Router) -> Tensor:
+        tokens, keep = self.model.encode(sensed, router)
+        return self._detection(batch, *self.model.decode(tokens, keep > 0, sensed.projections))
 
     def _detection(self, batch: Batch, logits: Tensor, codes: Tensor) -> Tensor:
         layers = zip(logits, codes, strict=True)
