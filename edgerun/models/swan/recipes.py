@@ -52,8 +52,8 @@ RECIPES = {
         batch_size=8,
         simulated_scenes=6_000,
         augmentation=Augmentation(max_turn=0.3, max_scaling=0.0, shift_m=0.0),
-        hinge_weights=(1 / 3000, 1 / 4000),
-        token_weight=0.05,
+        hinge_weights=(1 / 1200, 1 / 1400),
+        token_weight=0.025,
         # The grid head misreads a zeroed token, though it does not miss one that is removed.
         prunes_by_attention=True,
     ),
