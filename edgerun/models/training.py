@@ -3,6 +3,7 @@
 Every step draws its batch and its noise from (seed, stage, step, process), so a resumed run continues exactly.
 """
 
+import json
 import math
 import time
 import zlib
@@ -139,7 +140,9 @@ class Trainer:
         if not self.checkpoint.exists():
             raise InputError(f"there is no run to resume: {self.checkpoint} does not exist")
         tensors, record = read_weights(self.checkpoint)
-        if changed := [name for name, value in self.record.items() if record.get(name) != value]:
+        if changed := [
+            name for name, value in self.record.items() if json.dumps(record.get(name)) != json.dumps(value)
+        ]:
             raise InputError(f"{self.checkpoint} is from a run with different {', '.join(changed)}; repeat its options")
         moments: dict[int, Any] = {}
         for name in [name for name in tensors if name.startswith("optimizer/")]:

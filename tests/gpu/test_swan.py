@@ -1,5 +1,8 @@
 """SWAN as one CUDA graph, against eager PyTorch on the CPU. Needs no download and no data."""
 
+import json
+import statistics
+
 import numpy as np
 import pytest
 from models.swan_helpers import run_eager
@@ -28,7 +31,7 @@ def test_the_tiny_model_is_as_accurate_on_the_gpu(tmp_path):
             assert on_gpu.row().score == pytest.approx(on_cpu.row().score, abs=0.02)
 
 
-def test_the_published_size_runs_as_one_graph(tmp_path):
+def test_the_published_size_runs_as_one_graph(tmp_path, record_property):
     model = load_swan("swan", "random")
     inputs = example_frame(model)
     export_swan(model, tmp_path / "swan.edgerun", [inputs])
@@ -40,3 +43,9 @@ def test_the_published_size_runs_as_one_graph(tmp_path):
             assert np.isfinite(outputs["boxes"]).all()
             # Random weights leave many decisions near their thresholds, where FP16 may flip them.
             assert outputs["kept"].mean() == pytest.approx(expected["kept"].mean(), abs=0.1)
+        medians_ms = {
+            budget: statistics.median(runtime.run(inputs, budget=budget).latency_ms for _ in range(30))
+            for budget in (1, 4, 8, 16)
+        }
+        record_property("engine", runtime.engine)
+    record_property("median_ms", json.dumps(medians_ms))

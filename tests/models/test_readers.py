@@ -12,7 +12,7 @@ from edgerun.errors import InputError
 from edgerun.models.data import nuscenes, nuscenes_classes
 from edgerun.models.data.frame_list import FrameList
 from edgerun.models.data.point_files import LAYOUTS, read_points
-from edgerun.models.swan.config import CONFIGS
+from edgerun.models.swan.config import CONFIGS, changed_config
 from edgerun.models.swan.sources import open_frames
 
 TINY = CONFIGS["swan-tiny"]
@@ -166,7 +166,7 @@ def write_nuscenes(root):
 
 def test_nuscenes_folders(tmp_path):
     write_nuscenes(tmp_path)
-    config = CONFIGS["swan"].model_copy(update={"camera_size": (9, 16)})
+    config = changed_config(CONFIGS["swan"], {"camera_size": (9, 16)}, "the test")
     training, held_out = (open_frames(config, tmp_path, count=None, seed=0, training=flag) for flag in (True, False))
     assert (len(training), training[0].token, len(training[0].points)) == (3, "scene-0061-0", 1)
 

@@ -57,14 +57,15 @@ def test_the_packaged_weights_are_small_and_fully_trained():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("camera = 2", "camera: not a setting"),
-        ("cameras = 0", "cameras: Input should be greater than 0"),
+        ("camera = 2", "unknown field `camera`"),
+        ("cameras = 0", r">= 1 - at `\$.cameras`"),
         ("cameras = ", "as UTF-8 TOML"),
         ('classes = ["car", "car"]', "must not repeat"),
         ("range_high_m = [17, 16, 3]", "33 x 32 pillars"),
         ("range_high_m = [16, 16, -4]", "must be above"),
         ("camera_size = [20, 192]", "too few rows"),
         ("input_size = [30, 96]", "multiples of 16"),
+        ("range_low_m = [nan, 0, 0]", "range_low_m"),
         ("pillar_buckets = [100]", "multiples of 32"),
     ],
 )

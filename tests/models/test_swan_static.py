@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from edgerun.errors import InputError
 from edgerun.models.data.frame_list import FrameList
 from edgerun.models.data.point_files import read_points
-from edgerun.models.swan.config import CONFIGS
+from edgerun.models.swan.config import CONFIGS, changed_config
 from edgerun.models.swan.convert import from_published
 from edgerun.models.swan.exporting import example_frame
 from edgerun.models.swan.frame import SwanFrame
@@ -87,7 +87,7 @@ def test_swin_equals_transformers_with_imagenet_weights():
     from transformers import SwinModel
 
     swin = load_swan("swan").swin
-    swin.config = swin.config.model_copy(update={"cameras": 1})
+    swin.config = changed_config(swin.config, {"cameras": 1}, "the test")
     image = torch.randn(1, 3, 320, 800, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
         expected = SwinModel.from_pretrained(IMAGENET_SWIN)(image.flip(1)).last_hidden_state

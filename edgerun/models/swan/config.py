@@ -2,11 +2,9 @@
 
 import math
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-import tomlkit
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError, model_validator
-from tomlkit.exceptions import TOMLKitError
+import msgspec
 
 from edgerun.errors import InputError
 from edgerun.models.cameras import scaled_height
@@ -14,43 +12,46 @@ from edgerun.models.data import nuscenes_classes, street
 from edgerun.models.pillars import PillarGrid
 from edgerun.models.swan.layer_names import CAMERA_LAYERS
 
+Count = Annotated[int, msgspec.Meta(gt=0)]
+Counts = Annotated[tuple[Count, ...], msgspec.Meta(min_length=1)]
+Length = Annotated[float, msgspec.Meta(ge=0.01, le=1e3)]
+Coordinate = Annotated[float, msgspec.Meta(ge=-1e3, le=1e3)]
 
-class SwanConfig(BaseModel):
+
+class SwanConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The defaults are the published model's. Sizes of images are (height, width)."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    classes: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)] = nuscenes_classes.CLASSES
+    cameras: Count = 6
+    camera_size: tuple[Count, Count] = (900, 1600)
+    input_size: tuple[Count, Count] = (320, 800)
+    range_low_m: tuple[Coordinate, Coordinate, Coordinate] = (-54.0, -54.0, -5.0)
+    range_high_m: tuple[Coordinate, Coordinate, Coordinate] = (53.95, 53.95, 2.95)
+    pillar_m: tuple[Length, Length, Length] = (0.15, 0.15, 8.0)
+    max_points: Count = 400_000
+    pillar_buckets: Counts = (12_288, 28_672, 45_056, 65_536)
+    max_boxes: Annotated[int, msgspec.Meta(gt=0, le=3840)] = 300
 
-    classes: tuple[str, ...] = Field(default=nuscenes_classes.CLASSES, min_length=1)
-    cameras: PositiveInt = 6
-    camera_size: tuple[PositiveInt, PositiveInt] = (900, 1600)
-    input_size: tuple[PositiveInt, PositiveInt] = (320, 800)
-    range_low_m: tuple[float, float, float] = (-54.0, -54.0, -5.0)
-    range_high_m: tuple[float, float, float] = (53.95, 53.95, 2.95)
-    pillar_m: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.15, 0.15, 8.0)
-    max_points: PositiveInt = 400_000
-    pillar_buckets: tuple[PositiveInt, ...] = Field(default=(12_288, 28_672, 45_056, 65_536), min_length=1)
-    max_boxes: int = Field(default=300, gt=0, le=3840)
-
-    point_width: PositiveInt = 64
-    lidar_width: PositiveInt = 128
-    lidar_heads: PositiveInt = 8
-    lidar_group: PositiveInt = 256
-    lidar_window: PositiveInt = 16
-    bev_widths: tuple[PositiveInt, ...] = Field(default=(64, 128), min_length=1)
-    bev_depth: int = Field(default=3, ge=0)
-    camera_width: PositiveInt = 96
-    camera_heads: PositiveInt = 3
-    camera_depths: tuple[PositiveInt, ...] = Field(default=(2, 2, 6, 2), min_length=2)
-    camera_window: PositiveInt = 7
+    point_width: Count = 64
+    lidar_width: Count = 128
+    lidar_heads: Count = 8
+    lidar_group: Count = 256
+    lidar_window: Count = 16
+    bev_widths: Counts = (64, 128)
+    bev_depth: Annotated[int, msgspec.Meta(ge=0)] = 3
+    camera_width: Count = 96
+    camera_heads: Count = 3
+    camera_depths: Counts = (2, 2, 6, 2)
+    camera_window: Count = 7
     neck_kernel: Literal[1, 3] = 3
-    control_width: PositiveInt = 64
-    control_pool: PositiveInt = 2
-    gate_tokens: PositiveInt = 5000
+    control_width: Count = 64
+    control_pool: Count = 2
+    gate_tokens: Count = 5000
     head: Literal["cmt", "grid"] = "cmt"
-    head_width: PositiveInt = 256
-    head_heads: PositiveInt = 8
-    queries: PositiveInt = 900
-    decoder_layers: PositiveInt = 6
+    head_width: Count = 256
+    head_heads: Count = 8
+    queries: Count = 900
+    decoder_layers: Count = 6
 
     @property
     def grid(self) -> PillarGrid:
@@ -76,8 +77,7 @@ class SwanConfig(BaseModel):
     def camera_tokens(self) -> int:
         return self.cameras * math.prod(self.view_size)
 
-    @model_validator(mode="after")
-    def _check_fit(self) -> "SwanConfig":
+    def __post_init__(self) -> None:
         grid, bev_stride, image_stride = self.grid, 1 << len(self.bev_widths), 2 * self.camera_stride
         least_cells = 9 * self.control_pool**2
         cells = f"the range holds {grid.columns} x {grid.rows} pillars"
@@ -94,7 +94,9 @@ class SwanConfig(BaseModel):
             f"pillar_buckets must rise, in multiples of {self.lidar_group}": (
                 list(self.pillar_buckets) == sorted({n for n in self.pillar_buckets if n % self.lidar_group == 0})
             ),
-            f"camera_depths must add up to {CAMERA_LAYERS}": sum(self.camera_depths) == CAMERA_LAYERS,
+            f"camera_depths must split {CAMERA_LAYERS} layers into stages": max(self.camera_depths)
+            < sum(self.camera_depths)
+            == CAMERA_LAYERS,
             "each width must be a multiple of 4 times its heads": not (
                 self.lidar_width % (4 * self.lidar_heads)
                 or self.camera_width % (4 * self.camera_heads)
@@ -107,7 +109,6 @@ class SwanConfig(BaseModel):
         for rule, holds in rules.items():
             if not holds:
                 raise ValueError(rule)
-        return self
 
 
 CONFIGS = {
@@ -147,19 +148,15 @@ CONFIGS = {
 
 def changed_config(config: SwanConfig, changes: dict[str, Any], source: object) -> SwanConfig:
     try:
-        return SwanConfig(**{**config.model_dump(), **changes})
-    except ValidationError as error:
-        fault = error.errors()[0]
-        place = f"{fault['loc'][0]}: " if fault["loc"] else ""
-        unknown = f"not a setting; they are {', '.join(SwanConfig.model_fields)}"
-        cause = unknown if fault["type"] == "extra_forbidden" else fault["msg"].removeprefix("Value error, ")
-        raise InputError(f"{source}: {place}{cause}") from error
+        return msgspec.convert(msgspec.structs.asdict(config) | changes, SwanConfig)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{source}: {error}") from error
 
 
 def read_config(path: Path, base: SwanConfig) -> SwanConfig:
     """`base` with the settings of a TOML file."""
     try:
-        changes = tomlkit.parse(path.read_text(encoding="utf-8-sig")).unwrap()
-    except (OSError, UnicodeError, TOMLKitError) as error:
+        changes = msgspec.toml.decode(path.read_text(encoding="utf-8-sig"))
+    except (OSError, UnicodeError, msgspec.DecodeError) as error:
         raise InputError(f"cannot read {path} as UTF-8 TOML: {error}") from error
     return changed_config(base, changes, path)

@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+import msgspec
 import torch
 from torch import Tensor
 
@@ -58,7 +59,7 @@ def save_swan(model: Swan, name: str, path: Path) -> None:
 
 
 def describe(model: Swan, name: str) -> dict[str, object]:
-    return {"model": name, "config": model.config.model_dump(mode="json"), "trained": sorted(model.trained_stages)}
+    return {"model": name, "config": msgspec.structs.asdict(model.config), "trained": sorted(model.trained_stages)}
 
 
 def _read(path: Path, name: str) -> tuple[dict[str, Tensor], SwanConfig, set[str]]:
@@ -81,7 +82,7 @@ def _load(model: Swan, tensors: dict[str, Tensor], saved: SwanConfig, source: ob
             logger.info("%d tensors have another shape under these settings, and start afresh", len(reshaped))
             tensors |= {key: fresh[key] for key in reshaped}
         elif reshaped or model.config.classes != saved.classes:
-            changed = [key for key, value in model.config if value != getattr(saved, key)]
+            changed = [key for key in saved.__struct_fields__ if getattr(model.config, key) != getattr(saved, key)]
             raise InputError(
                 f"{source} was trained with other settings ({', '.join(changed)}); "
                 "fine-tune it first with `edgerun train --weights --config`"
