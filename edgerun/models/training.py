@@ -7,7 +7,8 @@ import json
 import math
 import time
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,6 +60,16 @@ class _Batches(Dataset[tuple[int, Any]]):
         return int(rng.integers(2**62)), self.draw_batch(rng)
 
 
+@contextmanager
+def _flushing_denormals() -> Iterator[None]:
+    """Nearly closed gates give gradients so small that a CPU slows down on them."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
 def learning_rate_share(progress: float) -> float:
     """A short linear rise, then a linear fall to nearly zero."""
     return max(min(progress / WARM_UP_SHARE, (1 - progress) / (1 - WARM_UP_SHARE)), 0.01)
@@ -88,7 +99,8 @@ class Trainer:
         self.model.to(self.accelerator.device)
         losses = {}
         for index in range(first_stage, len(stages)):
-            losses[stages[index].name] = self._run_stage(index, stages[index], first_step, moments)
+            with _flushing_denormals():
+                losses[stages[index].name] = self._run_stage(index, stages[index], first_step, moments)
             first_step, moments = 0, {}
             self._save(index + 1, 0, {})
         self.model.eval().requires_grad_(True)

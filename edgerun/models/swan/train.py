@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-import torch
-
 from edgerun.errors import InputError
 from edgerun.models.swan.batches import BatchSource
 from edgerun.models.swan.loading import describe, load_swan, save_swan
@@ -42,8 +40,6 @@ def train_swan(
     model = load_swan(name, weights, config, seed=seed, for_training=True)
     if "detector" not in {*stages, *model.trained_stages}:
         raise InputError(f"the stage '{stages[0]}' needs a trained detector; pass --weights, or add that stage")
-    # Nearly closed gates give gradients so small that a CPU slows down on them.
-    torch.set_flush_denormal(True)
     recipe = RECIPES[name]
     batch_size = batch_size or recipe.batch_size
     count = scenes or (None if data else recipe.simulated_scenes)
