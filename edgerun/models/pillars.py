@@ -129,5 +129,8 @@ class PillarEncoder(nn.Module):
         check(total <= grid.capacity, f"the points fill more than {grid.capacity} pillars; raise pillar_buckets")
         slots = torch.where(occupied, running - 1, grid.capacity).clamp(max=grid.capacity)
         numbers = torch.arange(grid.cell_count, device=cell.device).expand_as(slots)
-        cells = slots.new_zeros(len(cell), grid.capacity + 1).scatter(1, slots, numbers)[:, :-1]
+        cells = slots.new_zeros(len(cell) * (grid.capacity + 1))
+        cells = cells.index_put((flat_rows(slots, grid.capacity + 1),), numbers.flatten()).reshape(len(cell), -1)[
+            :, :-1
+        ]
         return cells, functional.pad(slots, (0, 1), value=grid.capacity), total.clamp(max=grid.capacity)
