@@ -116,7 +116,8 @@ class Swan(nn.Module):
         def prune(maps: Tensor, pruner: nn.Module, sensor: str) -> tuple[Tensor, Tensor]:
             if keeper is None:
                 return maps, maps.new_ones(batch, maps[:, 0].numel() // batch, dtype=torch.float32)
-            keep = keeper(lambda: pruner(maps).reshape(batch, -1), sensor).float()
+            # On a channels-last map, PyTorch's CPU normalisation is off by a few percent.
+            keep = keeper(lambda: pruner(maps.contiguous()).reshape(batch, -1), sensor).float()
             return maps * keep.reshape(len(maps), 1, *maps.shape[2:]), keep
 
         def lidar() -> tuple[Tokens, Tensor]:
