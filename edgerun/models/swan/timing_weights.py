@@ -14,6 +14,7 @@ from edgerun.plan import Array
 SKIPPED_SHARE = 0.3
 PRUNED_SHARES = {"lidar": 0.5116, "camera": 0.7446}
 MIN_GAP = 1e-4
+MAX_DRAWS = 20
 
 
 def _shift_bias(network: nn.Module, logits: Tensor, share_below: float, threshold: float) -> None:
@@ -50,8 +51,16 @@ def calibrate_decisions(model: Swan, frame: Mapping[str, Array]) -> None:
         return selected[0, slot] & (gate_logits(slot, summarise())[0] >= 0)
 
     def fit_pruner(score: Callable[[], Tensor], sensor: str) -> Tensor:
-        _shift_bias(model.get_submodule(f"{sensor}_pruner"), score(), PRUNED_SHARES[sensor], KEEP_LOGIT)
-        return score() > KEEP_LOGIT
+        pruner, share = model.get_submodule(f"{sensor}_pruner"), PRUNED_SHARES[sensor]
+        *_, weight, _ = pruner.parameters()
+        # Empty ground scores all alike. Where that tie straddles the share, other weights move it away.
+        for attempt in range(MAX_DRAWS):
+            weight.copy_(0.05 * torch.randn(weight.shape, generator=torch.Generator().manual_seed(attempt)))
+            _shift_bias(pruner, score(), share, KEEP_LOGIT)
+            keep = score() > KEEP_LOGIT
+            if abs(1 - keep.float().mean() - share) < 0.01:
+                break
+        return keep
 
     model.encode(sensed, run_selected)
     for gate, is_lidar in ((model.lidar_gate, True), (model.camera_gate, False)):
