@@ -11,7 +11,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 demo: $(INSTALLED)
-	$(BIN)/python export/cascade.py $(IMAGES)
+	$(BIN)/edgerun demo
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest

@@ -27,6 +27,8 @@ PART_LIMIT_S = 470
 PARTS = {
     "core": "tests/gpu/test_core.py",
     "vit": "tests/gpu/test_vit.py",
+    "swan-tiny": "tests/gpu/test_swan.py::test_the_tiny_model_is_as_accurate_on_the_gpu",
+    "swan": "tests/gpu/test_swan.py::test_the_published_size_runs_as_one_graph",
     "governor": "tests/gpu/test_governor.py",
     "sanitizer": "tests/gpu/test_sanitizer.py",
     "tensorrt": "tests/gpu/test_tensorrt.py",

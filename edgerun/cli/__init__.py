@@ -9,11 +9,14 @@ import typer
 from edgerun import __version__
 from edgerun.cli.build import build
 from edgerun.cli.calibrate import calibrate
+from edgerun.cli.demo import demo
 from edgerun.cli.doctor import doctor
+from edgerun.cli.eval import evaluate
 from edgerun.cli.export import export
 from edgerun.cli.inspect import inspect
 from edgerun.cli.power import power
 from edgerun.cli.run import run
+from edgerun.cli.train import train
 from edgerun.cli.verify import verify
 from edgerun.errors import CheckError, EdgerunError
 
@@ -21,8 +24,9 @@ EXIT_CHECK_FAILED = 1
 EXIT_BAD_INPUT = 2
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for verb in (export, build, run, verify, inspect, calibrate, power, doctor):
+for verb in (demo, export, build, run, verify, inspect, calibrate, power, doctor, train):
     app.command()(verb)
+app.command("eval")(evaluate)
 
 
 @app.callback(invoke_without_command=True)

@@ -6,16 +6,18 @@ from typing import Annotated, Any
 import typer
 
 from edgerun.cli.common import InputsOption, JsonOption, mebibytes, print_json, progress_bar
+from edgerun.cli.model_options import BUILT_IN_MODELS, built_in_recipe
 from edgerun.errors import InputError
 
 
 def export(
-    source: Annotated[str, typer.Argument(metavar="SOURCE", help="An .onnx file or a recipe .py.")],
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="An .onnx file, a recipe .py, swan or swan-tiny.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The bundle to write.")],
     inputs: InputsOption = None,
-    weights: Annotated[str | None, typer.Option(help="Passed to the recipe.")] = None,
-    config: Annotated[Path | None, typer.Option(help="Passed to the recipe.")] = None,
+    weights: Annotated[str | None, typer.Option(help="Passed to the recipe or built-in model.")] = None,
+    config: Annotated[Path | None, typer.Option(help="Passed to the recipe or built-in model.")] = None,
     budgets: Annotated[str | None, typer.Option(help="Values of the input `budget`, cheapest first: 4,8,16.")] = None,
+    budgets_ms: Annotated[str | None, typer.Option(help="A built-in model's budgets, in ms of layers: 5,10.")] = None,
     state: Annotated[list[str] | None, typer.Option(help="INPUT=OUTPUT: memory across frames. Repeatable.")] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -27,10 +29,19 @@ def export(
     export_model = edgerun.export
     for_recipe = {name: value for name, value in (("weights", weights), ("config", config)) if value is not None}
     types = {}
-    if source.lower().endswith(".py"):
+    if source in BUILT_IN_MODELS:
+        if budgets or state:
+            raise InputError(f"{source} has its own budgets and no state; --budgets-ms gives it budgets in time")
+        arguments = built_in_recipe(
+            source, weights, config, inputs or [], _parse_budgets(budgets_ms) if budgets_ms else []
+        )
+        inputs = None
+    elif budgets_ms:
+        raise InputError(f"--budgets-ms is for {' and '.join(BUILT_IN_MODELS)}; other models take --budgets")
+    elif source.lower().endswith(".py"):
         arguments = _run_recipe(Path(source), for_recipe)
     elif not source.lower().endswith(".onnx"):
-        raise InputError(f"{source} is neither an .onnx file nor a recipe .py")
+        raise InputError(f"{source} is neither an .onnx file nor a recipe .py, nor one of {', '.join(BUILT_IN_MODELS)}")
     elif for_recipe or not inputs:
         raise InputError("an ONNX file takes --inputs, with real example data, and neither --weights nor --config")
     else:
