@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 import edgerun
-from benchmarks.capi_report import publish
+from benchmarks.machine_report import publish
 from edgerun.bundle import open_bundle
 from edgerun.capi.library import build_library
 from edgerun.plan import Array

@@ -3,9 +3,7 @@
 python -m benchmarks.governor_load
 """
 
-import json
 import os
-import platform
 import statistics
 import subprocess
 import sys
@@ -21,6 +19,7 @@ import torch
 from torch import Tensor, nn
 
 import edgerun
+from benchmarks.machine_report import publish
 from edgerun.nn import gated
 
 LAYERS, WIDTH, BUDGETS = 16, 512, [1, 2, 4, 6, 8, 12, 16]
@@ -78,15 +77,13 @@ def main() -> None:
                 policies = _compare({"fixed largest": fixed, "governor": governed}, deadline_ms, period_ms)
                 after_pause = _budget_after_a_slow_frame(governed, period_ms)
     result = {
-        "machine": f"{len(os.sched_getaffinity(0))} cores, {platform.machine()}",
         "largest_ms": largest_ms,
         "deadline_ms": deadline_ms,
         "period_ms": period_ms,
         **policies,
         "after a pause": after_pause,
     }
-    RESULT.write_text(json.dumps(result, indent=1) + "\n")
-    print(RESULT.read_text())
+    publish(result, RESULT)
 
 
 def _compare(runtimes: dict[str, edgerun.Runtime], deadline_ms: float, period_ms: float) -> dict[str, Any]:

@@ -6,16 +6,14 @@ Every limit is set, the latency window is full, and the route has 20 gates. Fram
 """
 
 import argparse
-import json
-import platform
 import random
-import re
 import statistics
 import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
 
+from benchmarks.machine_report import publish
 from edgerun.power import Calibration, Governor, Limits, Observation, Sample
 from edgerun.power.record import Recorder
 
@@ -54,20 +52,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--output", type=Path, help="write the figures here as JSON")
     output = parser.parse_args().output
-    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "record.jsonl"
         report = {
-            "cpu": cpu[1] if cpu else platform.machine(),
-            "python": platform.python_version(),
             "frames": _FRAMES,
             "a new sample every tenth frame": measure(10, path),
             "a new sample every frame": measure(1, path),
         }
-    text = json.dumps(report, indent=1)
-    print(text)
-    if output:
-        output.write_text(text + "\n")
+    publish(report, output)
 
 
 if __name__ == "__main__":

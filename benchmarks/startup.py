@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.capi_report import publish
+from benchmarks.machine_report import publish
 from edgerun.runtime.self_test import write_gate_bundle
 
 _ROUNDS = 9

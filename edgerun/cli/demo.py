@@ -20,12 +20,12 @@ def demo(
     engine: common.EngineOption = "auto",
     as_json: common.JsonOption = False,
 ) -> None:
-    """Export the trained swan-tiny, drive it down a simulated street as sensors and budget change, and draw it."""
+    """Export the trained swan-tiny, drive it down a simulated street, partly under the governor, and draw it."""
     if output.suffix.lower() not in (".png", ".gif") or output.is_dir():
         raise InputError(f"--output must name a .png or a .gif file, not {output}")
     from edgerun.files import write_atomically
 
-    with model_options.needing_extras("train,report"):
+    with model_options.needing_extras("export"):
         from edgerun.models.swan.drive import LEGS, drive
         from edgerun.models.swan.exporting import export_swan
         from edgerun.models.swan.loading import load_swan
@@ -36,9 +36,13 @@ def demo(
         bundle = Path(folder) / "swan-tiny.edgerun"
         _log.info("exporting swan-tiny")
         export_swan(model, bundle, progress=common.progress_bar)
-        moments = list(drive(bundle, model.config, seed, engine))
-    draw = draw_animation if output.suffix.lower() == ".gif" else draw_picture
-    write_atomically(output, draw(moments, model.config))
+        moments, governed = drive(bundle, model.config, seed, engine)
+    animated = output.suffix.lower() == ".gif"
+    write_atomically(
+        output, draw_animation(moments, model.config) if animated else draw_picture(moments, model.config, governed)
+    )
+    misses = sum(frame.latency_ms > governed.deadline_ms for frame in governed.frames)
+    governor = {"deadline_ms": round(governed.deadline_ms, 1), "frames": len(governed.frames), "misses": misses}
 
     legs = []
     for leg in LEGS:
@@ -53,7 +57,10 @@ def demo(
             }
         )
     if as_json:
-        common.print_json({"picture": output, "legs": legs})
+        common.print_json({"picture": output, "legs": legs, "governor": governor})
     else:
         common.print_table(["Leg", "Budget", "Layers", "MFLOPs", "Median ms"], [[*leg.values()] for leg in legs])
+        print(
+            "Under the governor, {misses} of {frames} frames missed a deadline of {deadline_ms} ms.".format(**governor)
+        )
         print(f"wrote {output}")

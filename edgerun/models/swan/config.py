@@ -1,10 +1,10 @@
 """SWAN's two configurations, and users' changes to them."""
 
+import json
 import math
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-import msgspec
+from typing import Any, Literal
 
 from edgerun.errors import InputError
 from edgerun.models.cameras import scaled_height
@@ -12,46 +12,51 @@ from edgerun.models.data import nuscenes_classes, street
 from edgerun.models.pillars import PillarGrid
 from edgerun.models.swan.layer_names import CAMERA_LAYERS
 
-Count = Annotated[int, msgspec.Meta(gt=0)]
-Counts = Annotated[tuple[Count, ...], msgspec.Meta(min_length=1)]
-Length = Annotated[float, msgspec.Meta(ge=0.01, le=1e3)]
-Coordinate = Annotated[float, msgspec.Meta(ge=-1e3, le=1e3)]
+# Every other number is a count, from 1 up.
+_RANGES: dict[str, tuple[float, float]] = {
+    "range_low_m": (-1e3, 1e3),
+    "range_high_m": (-1e3, 1e3),
+    "pillar_m": (0.01, 1e3),
+    "max_boxes": (1, 3840),
+    "bev_depth": (0, math.inf),
+}
 
 
-class SwanConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+@dataclass(frozen=True)
+class SwanConfig:
     """The defaults are the published model's. Sizes of images are (height, width)."""
 
-    classes: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)] = nuscenes_classes.CLASSES
-    cameras: Count = 6
-    camera_size: tuple[Count, Count] = (900, 1600)
-    input_size: tuple[Count, Count] = (320, 800)
-    range_low_m: tuple[Coordinate, Coordinate, Coordinate] = (-54.0, -54.0, -5.0)
-    range_high_m: tuple[Coordinate, Coordinate, Coordinate] = (53.95, 53.95, 2.95)
-    pillar_m: tuple[Length, Length, Length] = (0.15, 0.15, 8.0)
-    max_points: Count = 400_000
-    pillar_buckets: Counts = (12_288, 28_672, 45_056, 65_536)
-    max_boxes: Annotated[int, msgspec.Meta(gt=0, le=3840)] = 300
+    classes: tuple[str, ...] = nuscenes_classes.CLASSES
+    cameras: int = 6
+    camera_size: tuple[int, int] = (900, 1600)
+    input_size: tuple[int, int] = (320, 800)
+    range_low_m: tuple[float, float, float] = (-54.0, -54.0, -5.0)
+    range_high_m: tuple[float, float, float] = (53.95, 53.95, 2.95)
+    pillar_m: tuple[float, float, float] = (0.15, 0.15, 8.0)
+    max_points: int = 400_000
+    pillar_buckets: tuple[int, ...] = (12_288, 28_672, 45_056, 65_536)
+    max_boxes: int = 300
 
-    point_width: Count = 64
-    lidar_width: Count = 128
-    lidar_heads: Count = 8
-    lidar_group: Count = 256
-    lidar_window: Count = 16
-    bev_widths: Counts = (64, 128)
-    bev_depth: Annotated[int, msgspec.Meta(ge=0)] = 3
-    camera_width: Count = 96
-    camera_heads: Count = 3
-    camera_depths: Counts = (2, 2, 6, 2)
-    camera_window: Count = 7
+    point_width: int = 64
+    lidar_width: int = 128
+    lidar_heads: int = 8
+    lidar_group: int = 256
+    lidar_window: int = 16
+    bev_widths: tuple[int, ...] = (64, 128)
+    bev_depth: int = 3
+    camera_width: int = 96
+    camera_heads: int = 3
+    camera_depths: tuple[int, ...] = (2, 2, 6, 2)
+    camera_window: int = 7
     neck_kernel: Literal[1, 3] = 3
-    control_width: Count = 64
-    control_pool: Count = 2
-    gate_tokens: Count = 5000
+    control_width: int = 64
+    control_pool: int = 2
+    gate_tokens: int = 5000
     head: Literal["cmt", "grid"] = "cmt"
-    head_width: Count = 256
-    head_heads: Count = 8
-    queries: Count = 900
-    decoder_layers: Count = 6
+    head_width: int = 256
+    head_heads: int = 8
+    queries: int = 900
+    decoder_layers: int = 6
 
     @property
     def grid(self) -> PillarGrid:
@@ -78,6 +83,11 @@ class SwanConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return self.cameras * math.prod(self.view_size)
 
     def __post_init__(self) -> None:
+        for name, setting in vars(self).items():
+            low, high = _RANGES.get(name, (1, math.inf))
+            values = setting if isinstance(setting, tuple) else (setting,)
+            if not values or not all(isinstance(value, str) or low <= value <= high for value in values):
+                raise ValueError(f"{name} must hold values from {low} to {high}, but is {setting}")
         grid, bev_stride, image_stride = self.grid, 1 << len(self.bev_widths), 2 * self.camera_stride
         least_cells = 9 * self.control_pool**2
         cells = f"the range holds {grid.columns} x {grid.rows} pillars"
@@ -147,14 +157,23 @@ CONFIGS = {
 
 
 def changed_config(config: SwanConfig, changes: dict[str, Any], source: object) -> SwanConfig:
+    settings = asdict(config)
+    if changes == json.loads(json.dumps(settings)):
+        return config
+    import msgspec  # only here, so that the GPU check runs the packaged models without it
+
+    if unknown := changes.keys() - settings.keys():
+        raise InputError(f"{source}: unknown field `{min(unknown)}`")
     try:
-        return msgspec.convert(msgspec.structs.asdict(config) | changes, SwanConfig)
+        return msgspec.convert(settings | changes, SwanConfig)
     except msgspec.ValidationError as error:
         raise InputError(f"{source}: {error}") from error
 
 
 def read_config(path: Path, base: SwanConfig) -> SwanConfig:
     """`base` with the settings of a TOML file."""
+    import msgspec
+
     try:
         changes = msgspec.toml.decode(path.read_text(encoding="utf-8-sig"))
     except (OSError, UnicodeError, msgspec.DecodeError) as error:

@@ -1,9 +1,9 @@
 """A model from a name, and from a user's weights and settings."""
 
 import logging
+from dataclasses import asdict
 from pathlib import Path
 
-import msgspec
 import torch
 from torch import Tensor
 
@@ -59,7 +59,7 @@ def save_swan(model: Swan, name: str, path: Path) -> None:
 
 
 def describe(model: Swan, name: str) -> dict[str, object]:
-    return {"model": name, "config": msgspec.structs.asdict(model.config), "trained": sorted(model.trained_stages)}
+    return {"model": name, "config": asdict(model.config), "trained": sorted(model.trained_stages)}
 
 
 def _read(path: Path, name: str) -> tuple[dict[str, Tensor], SwanConfig, set[str]]:

@@ -14,12 +14,13 @@ from PIL import Image
 
 from edgerun.models.data.sample import box_corners
 from edgerun.models.swan.config import SwanConfig
-from edgerun.models.swan.drive import FRAME_PERIOD_S, FRAMES_A_LEG, Moment
+from edgerun.models.swan.drive import FRAME_PERIOD_S, FRAMES_A_LEG, Governed, Moment
 from edgerun.models.swan.layer_names import LIDAR_LAYERS
 from edgerun.plan import Array
 
 MIN_SCORE = 0.35
 PANEL_INCHES = (3.1, 5.6)
+GOVERNOR_INCHES = 2.4
 FOUND, TRUTH, KEPT, RAN, SKIPPED, UNUSED = "#e8590c", "#495057", "#a5d8ff", "#2b8a3e", "#ffd43b", "#e9ecef"
 _LEGEND: dict[str, dict[str, Any]] = {
     "detected": {"fill": False, "edgecolor": FOUND},
@@ -103,21 +104,43 @@ def _draw(panel: SubFigure, moment: Moment, config: SwanConfig) -> None:
     panel.text(0.5, 0.91, work, ha="center", size=9)
 
 
-def _png(moments: Sequence[Moment], config: SwanConfig) -> bytes:
-    figure = Figure((PANEL_INCHES[0] * len(moments), PANEL_INCHES[1]), dpi=100)
-    for panel, moment in zip(figure.subfigures(1, len(moments), squeeze=False)[0], moments, strict=True):
+def _draw_governor(strip: SubFigure, governed: Governed) -> None:
+    times, budgets = strip.subplots(
+        1, 2, gridspec_kw={"left": 0.04, "right": 0.99, "top": 0.84, "bottom": 0.2, "wspace": 0.1}
+    )
+    numbers, frames = np.arange(len(governed.frames)), governed.frames
+    times.fill_between(numbers, governed.delays_ms, color=UNUSED, label="added delay")
+    times.plot([frame.latency_ms for frame in frames], color=RAN, label="arrival to boxes")
+    times.axhline(governed.deadline_ms, color=FOUND, label="deadline")
+    times.set(ylabel="ms", ylim=(0, 1.45 * governed.deadline_ms))
+    budgets.step(numbers, [frame.budget or 0 for frame in frames], color=TRUTH, where="mid", label="budget")
+    budgets.bar(numbers, [len(frame.cut) for frame in frames], 1, color=FOUND, label="layers cut by the guard")
+    budgets.set(ylim=(0, 22), yticks=[0, 4, 8, 12, 16])
+    for axes in (times, budgets):
+        axes.set(xlabel="frame", xlim=(0, len(frames) - 1))
+        axes.legend(loc="upper center", ncols=3, frameon=False, fontsize=9)
+    strip.suptitle("Then frames start to arrive late, and the governor picks the budget", size=10, weight="bold")
+
+
+def _png(moments: Sequence[Moment], config: SwanConfig, governed: Governed | None = None) -> bytes:
+    heights = [PANEL_INCHES[1], *([GOVERNOR_INCHES] if governed else [])]
+    figure = Figure((PANEL_INCHES[0] * len(moments), sum(heights)), dpi=100)
+    panels, *strip = figure.subfigures(len(heights), 1, squeeze=False, height_ratios=heights)[:, 0]
+    if governed:
+        _draw_governor(strip[0], governed)
+    for panel, moment in zip(panels.subfigures(1, len(moments), squeeze=False)[0], moments, strict=True):
         _draw(panel, moment, config)
     handles = [Patch(label=label, **style) for label, style in _LEGEND.items()]
     columns, size = (len(handles), 9) if len(moments) > 1 else (3, 6.5)
-    figure.legend(handles=handles, loc="lower center", ncols=columns, frameon=False, fontsize=size)
+    panels.legend(handles=handles, loc="lower center", ncols=columns, frameon=False, fontsize=size)
     content = io.BytesIO()
     figure.savefig(content, format="png")
     return content.getvalue()
 
 
-def draw_picture(moments: Sequence[Moment], config: SwanConfig) -> bytes:
-    """A PNG with the middle frame of each leg."""
-    return _png(moments[FRAMES_A_LEG // 2 :: FRAMES_A_LEG], config)
+def draw_picture(moments: Sequence[Moment], config: SwanConfig, governed: Governed) -> bytes:
+    """A PNG with the middle frame of each leg, and the governed stretch below."""
+    return _png(moments[FRAMES_A_LEG // 2 :: FRAMES_A_LEG], config, governed)
 
 
 def draw_animation(moments: Sequence[Moment], config: SwanConfig) -> bytes:
