@@ -58,7 +58,7 @@ def test_the_packaged_weights_are_small_and_fully_trained():
     ("text", "message"),
     [
         ("camera = 2", "unknown field `camera`"),
-        ("cameras = 0", r">= 1 - at `\$.cameras`"),
+        ("cameras = 0", "cameras must hold values from 1"),
         ("cameras = ", "as UTF-8 TOML"),
         ('classes = ["car", "car"]', "must not repeat"),
         ("range_high_m = [17, 16, 3]", "33 x 32 pillars"),

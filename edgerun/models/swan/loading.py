@@ -82,7 +82,7 @@ def _load(model: Swan, tensors: dict[str, Tensor], saved: SwanConfig, source: ob
             logger.info("%d tensors have another shape under these settings, and start afresh", len(reshaped))
             tensors |= {key: fresh[key] for key in reshaped}
         elif reshaped or model.config.classes != saved.classes:
-            changed = [key for key in saved.__struct_fields__ if getattr(model.config, key) != getattr(saved, key)]
+            changed = [key for key in asdict(saved) if getattr(model.config, key) != getattr(saved, key)]
             raise InputError(
                 f"{source} was trained with other settings ({', '.join(changed)}); "
                 "fine-tune it first with `edgerun train --weights --config`"
