@@ -1,6 +1,7 @@
 """Makes an untrained model decide as often as the trained one does, so that its timings mean something."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -36,9 +37,13 @@ def calibrate_decisions(model: Swan, frame: Mapping[str, Array]) -> None:
         norm.momentum = 1.0
     model.train()
     sensed = model.sense(images, lidar2img[None], points, torch.tensor(len(points)))
-    context, scores = model.controller(
-        sensed.pillars, sensed.images, True, True, torch.tensor([len(LAYER_BUDGETS) - 1])
+    assess = partial(
+        model.controller, sensed.pillars, sensed.images, True, True, torch.tensor([len(LAYER_BUDGETS) - 1])
     )
+    # The first call fits the controller's batch statistics, and the second decides as inference will.
+    assess()
+    model.controller.eval()
+    context, scores = assess()
     selected = top_mask(scores, LAYER_BUDGETS[-1])
     gate_logits, seen = model.gate_logits(context, selected), {}
 
@@ -66,7 +71,7 @@ def calibrate_decisions(model: Swan, frame: Mapping[str, Array]) -> None:
     for gate, is_lidar in ((model.lidar_gate, True), (model.camera_gate, False)):
         logits = torch.cat([logit for slot, logit in seen.items() if (slot < LIDAR_LAYERS) == is_lidar])
         _shift_bias(gate.decide, logits, SKIPPED_SHARE, 0.0)
-    model.encode(sensed, run_gated, fit_pruner)
     model.eval()
+    model.encode(sensed, run_gated, fit_pruner)
     for norm, momentum in norms.items():
         norm.momentum = momentum
