@@ -8,7 +8,7 @@ import edgerun
 from edgerun.errors import CheckError, InputError
 from edgerun.models.data.corruptions import CONDITIONS
 from edgerun.models.swan.budgets import LEVELS
-from edgerun.models.swan.drive import LEGS, drive
+from edgerun.models.swan.drive import GOVERNED_FRAMES, LEGS, drive
 from edgerun.models.swan.evaluate import Tally
 from edgerun.models.swan.exporting import example_frame, export_swan
 from edgerun.models.swan.frame import SwanFrame
@@ -148,10 +148,11 @@ def test_bad_frames_fail_and_leave_the_runtime_usable(runtime, inputs):
 
 
 def test_the_drive_is_drawn(model, bundle):
-    moments = list(drive(bundle, model.config, 0, "onnxruntime"))
+    moments, governed = drive(bundle, model.config, 0, "onnxruntime")
+    assert len(governed.frames) == GOVERNED_FRAMES and all(frame.reason != "manual" for frame in governed.frames)
     assert {moment.leg for moment in moments} == set(LEGS)
     assert moments[-1].gflops < 0.6 * moments[0].gflops
-    assert draw_picture(moments, model.config).startswith(b"\x89PNG")
+    assert draw_picture(moments, model.config, governed).startswith(b"\x89PNG")
     assert draw_animation(moments[:2], model.config).startswith(b"GIF89a")
 
 
