@@ -41,7 +41,7 @@ def bench(
     from edgerun.bench import Schedule, benchmark, html_report, perfetto_trace, summarise
     from edgerun.files import write_atomically
     from edgerun.power import Limits, open_sensor
-    from edgerun.runtime.api import profile_settings
+    from edgerun.runtime.api import chosen_precision, profile_settings
 
     _check_output("--report", report, ".html", bundle)
     _check_output("--trace", trace, ".json", bundle)
@@ -66,7 +66,7 @@ def bench(
         open_sensor=partial(open_sensor, sysfs_root=sysfs_root) if sysfs_root else None,
         progress=common.progress_bar,
         engine=engine,
-        precision=settings.get("precision", precision) if precision == "auto" else precision,
+        precision=chosen_precision(precision, settings),
         dispatch=dispatch,
         device=device,
         strict=strict,

@@ -24,9 +24,9 @@ def build(
 ) -> None:
     """Build the engines that a bundle lacks for this device, and check them."""
     import edgerun
-    from edgerun.runtime.api import profile_settings
+    from edgerun.runtime.api import chosen_precision, profile_settings
 
-    precision = profile_settings(profile).get("precision", precision) if precision == "auto" else precision
+    precision = chosen_precision(precision, profile_settings(profile))
     report = edgerun.build(bundle, engine=engine, precision=precision, device=device, progress=progress_bar)
     if as_json:
         print_json(asdict(report))

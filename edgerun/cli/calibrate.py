@@ -25,7 +25,7 @@ def calibrate(
     import edgerun
     from edgerun.bundle import open_bundle
     from edgerun.cli.frame_files import read_frame_files
-    from edgerun.runtime.api import profile_settings
+    from edgerun.runtime.api import chosen_precision, profile_settings
 
     settings = profile_settings(profile)
     rate_hz = settings.get("rate_hz") if rate_hz is None else rate_hz
@@ -39,7 +39,7 @@ def calibrate(
         rate_hz=rate_hz,
         seconds_per_budget=seconds,
         engine=engine,
-        precision=settings.get("precision", precision) if precision == "auto" else precision,
+        precision=chosen_precision(precision, settings),
         dispatch=dispatch,
         device=device,
         progress=common.progress_bar,

@@ -55,7 +55,7 @@ def load(
         engine=engine,
         dispatch=dispatch,
         device=device,
-        precision=defaults.get("precision", precision) if precision == "auto" else precision,
+        precision=chosen_precision(precision, defaults),
         strict=strict,
         guarded=limits.deadline_ms is not None,
         progress=progress,
@@ -113,6 +113,11 @@ def profile_settings(profile: PathLike | None) -> dict[str, Any]:
 
     read = load_profile(os.fspath(profile))
     return {name: value for name in read.__struct_fields__ if (value := getattr(read, name)) is not None}
+
+
+def chosen_precision(precision: str, settings: Mapping[str, Any]) -> str:
+    """A precision given by name outranks the profile's."""
+    return str(settings.get("precision", precision)) if precision == "auto" else precision
 
 
 def _owned(cleanup: ExitStack, sampler: Sampler | None) -> Sampler | None:
