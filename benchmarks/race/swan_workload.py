@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from benchmarks.race.terms import Arrays, Workload, relative_error
-from edgerun.models.swan.config import changed_config
+from edgerun.models.loading import RANDOM
+from edgerun.models.settings import changed_config
 from edgerun.models.swan.exporting import export_arguments
 from edgerun.models.swan.frame import SwanFrame
 from edgerun.models.swan.head import Tokens
-from edgerun.models.swan.loading import RANDOM, load_swan
+from edgerun.models.swan.loading import load_swan
 from edgerun.models.swan.model import Swan
 from edgerun.models.swan.sources import frame_inputs, open_frames
 

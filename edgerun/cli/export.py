@@ -6,18 +6,19 @@ from typing import Annotated, Any
 import typer
 
 from edgerun.cli.common import InputsOption, JsonOption, mebibytes, print_json, progress_bar
-from edgerun.cli.model_options import BUILT_IN_MODELS, built_in_recipe
+from edgerun.cli.families import BUILT_IN_MODELS, ExportRequest, family_of
+from edgerun.cli.model_options import needing_extras, refuse_unless_swan
 from edgerun.errors import InputError
 
 
 def export(
-    source: Annotated[str, typer.Argument(metavar="SOURCE", help="An .onnx file, a recipe .py, swan or swan-tiny.")],
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="An .onnx file, a recipe .py, or a built-in model.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The bundle to write.")],
     inputs: InputsOption = None,
     weights: Annotated[str | None, typer.Option(help="Passed to the recipe or built-in model.")] = None,
     config: Annotated[Path | None, typer.Option(help="Passed to the recipe or built-in model.")] = None,
     budgets: Annotated[str | None, typer.Option(help="Values of the input `budget`, cheapest first: 4,8,16.")] = None,
-    budgets_ms: Annotated[str | None, typer.Option(help="A built-in model's budgets, in ms of layers: 5,10.")] = None,
+    budgets_ms: Annotated[str | None, typer.Option(help="SWAN's budgets, in ms of layers: 5,10.")] = None,
     state: Annotated[list[str] | None, typer.Option(help="INPUT=OUTPUT: memory across frames. Repeatable.")] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -29,15 +30,16 @@ def export(
     export_model = edgerun.export
     for_recipe = {name: value for name, value in (("weights", weights), ("config", config)) if value is not None}
     types = {}
+    refuse_unless_swan(source, budgets_ms=budgets_ms)
     if source in BUILT_IN_MODELS:
         if budgets or state:
-            raise InputError(f"{source} has its own budgets and no state; --budgets-ms gives it budgets in time")
-        arguments = built_in_recipe(
-            source, weights, config, inputs or [], _parse_budgets(budgets_ms) if budgets_ms else []
-        )
+            raise InputError(f"{source} sets its own budgets and state; --budgets-ms gives SWAN budgets in time")
+        files = read_frame_files(inputs or [], {})
+        examples = [files.frame(position) for position in range(len(files))] if inputs else []
+        request = ExportRequest(source, weights, config, examples, _parse_budgets(budgets_ms) if budgets_ms else [])
+        with needing_extras("train"):
+            arguments = family_of(source).export_arguments(request)
         inputs = None
-    elif budgets_ms:
-        raise InputError(f"--budgets-ms is for {' and '.join(BUILT_IN_MODELS)}; other models take --budgets")
     elif source.lower().endswith(".py"):
         arguments = _run_recipe(Path(source), for_recipe)
     elif not source.lower().endswith(".onnx"):

@@ -1,22 +1,24 @@
-"""What the verbs for built-in models share."""
+"""The options and the output that the verbs for built-in models share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from edgerun.cli.common import print_json, print_table
+from edgerun.cli.families import BUILT_IN_MODELS, Report, family_name
 from edgerun.errors import InputError
 
-BUILT_IN_MODELS = ("swan", "swan-tiny")
-
-NameArgument = Annotated[str, typer.Argument(metavar="NAME", help=f"{' or '.join(BUILT_IN_MODELS)}.")]
+NameArgument = Annotated[str, typer.Argument(metavar="NAME", help=f"One of {', '.join(BUILT_IN_MODELS)}.")]
 DataOption = Annotated[
-    Path | None, typer.Option(help="A nuScenes folder, or a folder with an info.json. Simulated streets if left out.")
+    Path | None, typer.Option(help="A folder of your own data, as the model's page describes. Simulated if left out.")
 ]
-WeightsOption = Annotated[str | None, typer.Option(help="A safetensors file, `swan-tiny` (packaged) or `random`.")]
-ConfigOption = Annotated[Path | None, typer.Option(help="A TOML file of settings: cameras, range, classes.")]
+WeightsOption = Annotated[
+    str | None, typer.Option(help="A safetensors file, a tiny model's name for its packaged ones, or `random`.")
+]
+ConfigOption = Annotated[Path | None, typer.Option(help="A TOML file that changes the model's settings.")]
 SeedOption = Annotated[int, typer.Option(min=0, help="Of the scenes and of all noise.")]
 
 
@@ -28,20 +30,27 @@ def needing_extras(extras: str) -> Iterator[None]:
         raise InputError(f"this needs the package {error.name}; install edgerun[{extras}]") from error
 
 
-def comma_list(text: str) -> list[str]:
-    return list(dict.fromkeys(part.strip() for part in text.split(",")))
+def comma_list(text: str | None) -> list[str] | None:
+    return None if text is None else list(dict.fromkeys(part.strip() for part in text.split(",")))
 
 
-def built_in_recipe(
-    name: str, weights: str | None, config: Path | None, inputs: Sequence[str], budgets_ms: Sequence[float]
-) -> dict[str, Any]:
-    """The arguments of `edgerun.export`, less the path."""
-    from edgerun.cli.frame_files import read_frame_files
+def refuse_unless_swan(model: str, **options: object) -> None:
+    given = [name for name, value in options.items() if value]
+    if given and not (model in BUILT_IN_MODELS and family_name(model) == "swan"):
+        raise InputError(f"--{given[0].replace('_', '-')} is for swan and swan-tiny only")
 
-    with needing_extras("train"):
-        from edgerun.models.swan.exporting import export_arguments
-        from edgerun.models.swan.loading import load_swan
 
-    files = read_frame_files(inputs, {})
-    examples = [files.frame(position) for position in range(len(files))] if inputs else []
-    return export_arguments(load_swan(name, weights, config), examples, budgets_ms)
+def print_report(report: Report, as_json: bool) -> None:
+    if as_json:
+        print_json(report.result)
+        return
+    if report.heading:
+        print(report.heading)
+    if columns := report.columns:
+        cells = [
+            ["" if row[field] is None else format(row[field], style) for field, style in columns.values()]
+            for row in report.rows
+        ]
+        print_table(list(columns), cells)
+    for line in report.footer:
+        print(line)

@@ -7,7 +7,7 @@ import typer
 
 from edgerun.cli import model_options
 from edgerun.cli.common import JsonOption, print_json
-from edgerun.models.swan.methods import STAGES
+from edgerun.cli.families import family_of
 
 
 def train(
@@ -16,7 +16,7 @@ def train(
     data: model_options.DataOption = None,
     weights: model_options.WeightsOption = None,
     config: model_options.ConfigOption = None,
-    stages: Annotated[str, typer.Option(help="Which to run.")] = ",".join(STAGES),
+    stages: Annotated[str | None, typer.Option(help="Which to run, with commas between them. All if left out.")] = None,
     steps: Annotated[int | None, typer.Option(min=1, help="Of each stage, in place of the recipe's.")] = None,
     batch_size: Annotated[int | None, typer.Option(min=1, help="Frames a step in each process.")] = None,
     scenes: Annotated[int | None, typer.Option(min=1, help="How many frames to learn from.")] = None,
@@ -27,25 +27,26 @@ def train(
     as_json: JsonOption = False,
 ) -> None:
     """Train a built-in model, or fine-tune --weights. For several GPUs: accelerate launch -m edgerun train ..."""
-    with model_options.needing_extras("train"):
-        from edgerun.models.swan.train import train_swan
-
     output = output or Path(f"{name}.safetensors")
-    losses = train_swan(
-        name,
-        output,
-        data=data,
-        weights=weights,
-        config=config,
-        stages=model_options.comma_list(stages),
-        steps=steps,
-        batch_size=batch_size,
-        scenes=scenes,
-        seed=seed,
-        workers=workers,
-        resume=resume,
-        overwrite=overwrite,
-    )
+    with model_options.needing_extras("train"):
+        from edgerun.models.training_job import TrainingJob
+
+        job = TrainingJob(
+            name,
+            output,
+            data=data,
+            weights=weights,
+            config=config,
+            stages=model_options.comma_list(stages),
+            steps=steps,
+            batch_size=batch_size,
+            scenes=scenes,
+            seed=seed,
+            workers=workers,
+            resume=resume,
+            overwrite=overwrite,
+        )
+        losses = family_of(name).train(job)
     if losses is None:
         return
     if as_json:

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from edgerun.models.swan.config import CONFIGS, changed_config
+from edgerun.models.settings import changed_config
+from edgerun.models.swan.config import CONFIGS
 
 # The published structure, narrow and on a rig that is not square, so that a swapped axis shows.
 NARROW = changed_config(

@@ -12,7 +12,8 @@ from edgerun.errors import InputError
 from edgerun.models.data import nuscenes, nuscenes_classes
 from edgerun.models.data.frame_list import FrameList
 from edgerun.models.data.point_files import LAYOUTS, read_points
-from edgerun.models.swan.config import CONFIGS, changed_config
+from edgerun.models.settings import changed_config
+from edgerun.models.swan.config import CONFIGS
 from edgerun.models.swan.sources import open_frames
 
 TINY = CONFIGS["swan-tiny"]

@@ -11,7 +11,8 @@ from typer.testing import CliRunner
 
 from edgerun.cli import app
 from edgerun.errors import InputError
-from edgerun.models.swan.config import CONFIGS, read_config
+from edgerun.models.settings import read_config
+from edgerun.models.swan.config import CONFIGS
 from edgerun.models.swan.methods import METHODS
 from edgerun.models.swan.sources import open_frames
 
@@ -61,7 +62,7 @@ def test_train_export_run_and_score_on_another_rig(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("train vla", "no model named 'vla'"),
+        ("train heron", "no model named 'heron'"),
         ("train swan-tiny --stages=gates", "no stage 'gates'"),
         ("train swan-tiny --stages=skipgate", "needs a trained detector"),
         ("train swan-tiny --resume", "no run to resume"),

@@ -6,11 +6,13 @@ import torch
 from models.swan_helpers import NARROW, run_eager
 
 from edgerun.errors import CheckError, InputError
+from edgerun.models.loading import packaged_weights, save_model
+from edgerun.models.settings import read_config
 from edgerun.models.swan.budgets import cap_tokens, fill_milliseconds
-from edgerun.models.swan.config import CONFIGS, read_config
+from edgerun.models.swan.config import CONFIGS
 from edgerun.models.swan.exporting import example_frame
 from edgerun.models.swan.frame import SwanFrame
-from edgerun.models.swan.loading import TINY_WEIGHTS, load_swan, save_swan
+from edgerun.models.swan.loading import load_swan
 from edgerun.models.swan.model import Swan
 from edgerun.models.swan.timing_weights import PRUNED_SHARES, calibrate_decisions
 
@@ -50,7 +52,7 @@ def test_more_pillars_than_the_capacity_fail_the_frame():
 
 
 def test_the_packaged_weights_are_small_and_fully_trained():
-    assert TINY_WEIGHTS.stat().st_size < 2_000_000
+    assert packaged_weights("swan-tiny").stat().st_size < 2_000_000
     assert len(load_swan("swan-tiny").trained_stages) == 6
 
 
@@ -82,7 +84,7 @@ def test_new_classes_need_fine_tuning_which_keeps_what_fits(tmp_path):
         load_swan("swan-tiny", config=config)
     model = load_swan("swan-tiny", "swan-tiny", config, for_training=True)
     assert torch.equal(model.swin.patches.weight, load_swan("swan-tiny").swin.patches.weight)
-    save_swan(model, "swan-tiny", tmp_path / "mine")
+    save_model(model, "swan-tiny", tmp_path / "mine")
     assert load_swan("swan-tiny", tmp_path / "mine").config.classes == ("car", "pedestrian")
     with pytest.raises(InputError, match="weights of swan-tiny, not of swan"):
         load_swan("swan", tmp_path / "mine")

@@ -10,7 +10,8 @@ from safetensors.torch import save_file
 from edgerun.errors import InputError
 from edgerun.models.data.frame_list import FrameList
 from edgerun.models.data.point_files import read_points
-from edgerun.models.swan.config import CONFIGS, changed_config
+from edgerun.models.settings import changed_config
+from edgerun.models.swan.config import CONFIGS
 from edgerun.models.swan.convert import from_published
 from edgerun.models.swan.exporting import example_frame
 from edgerun.models.swan.frame import SwanFrame

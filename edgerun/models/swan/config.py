@@ -1,12 +1,9 @@
 """SWAN's two configurations, and users' changes to them."""
 
-import json
 import math
-from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Literal
 
-from edgerun.errors import InputError
 from edgerun.models.cameras import scaled_height
 from edgerun.models.data import nuscenes_classes, street
 from edgerun.models.pillars import PillarGrid
@@ -154,28 +151,3 @@ CONFIGS = {
         head_heads=2,
     ),
 }
-
-
-def changed_config(config: SwanConfig, changes: dict[str, Any], source: object) -> SwanConfig:
-    settings = asdict(config)
-    if changes == json.loads(json.dumps(settings)):
-        return config
-    import msgspec  # only here, so that the GPU check runs the packaged models without it
-
-    if unknown := changes.keys() - settings.keys():
-        raise InputError(f"{source}: unknown field `{min(unknown)}`")
-    try:
-        return msgspec.convert(settings | changes, SwanConfig)
-    except msgspec.ValidationError as error:
-        raise InputError(f"{source}: {error}") from error
-
-
-def read_config(path: Path, base: SwanConfig) -> SwanConfig:
-    """`base` with the settings of a TOML file."""
-    import msgspec
-
-    try:
-        changes = msgspec.toml.decode(path.read_text(encoding="utf-8-sig"))
-    except (OSError, UnicodeError, msgspec.DecodeError) as error:
-        raise InputError(f"cannot read {path} as UTF-8 TOML: {error}") from error
-    return changed_config(base, changes, path)

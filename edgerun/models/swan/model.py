@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from edgerun.models.cameras import fit_calibration, fit_images
+from edgerun.models.loading import BuiltInModel
 from edgerun.models.pillars import PillarEncoder, Pillars
 from edgerun.models.swan.cmt_head import CmtHead
 from edgerun.models.swan.config import SwanConfig
@@ -49,7 +50,9 @@ def _pruner(inputs: int) -> nn.Module:
     )
 
 
-class Swan(nn.Module):
+class Swan(BuiltInModel):
+    config: SwanConfig
+
     def __init__(self, config: SwanConfig) -> None:
         super().__init__()
         self.config = config
