@@ -12,20 +12,14 @@ from PIL import Image, ImageOps
 
 import edgerun
 from edgerun.cli.common import progress_bar
+from edgerun.images import read_rgb
 
 SIDE_PIXELS = 224
 
 
 def read_photograph(path: Path) -> np.ndarray[Any, Any]:
     """The centre square as uint8 RGB, (1, 224, 224, 3), upright whatever the camera's orientation."""
-    try:
-        with Image.open(path) as image:
-            if image.mode.startswith(("I", "F")):
-                raise edgerun.InputError(f"{path} has more than 8 bits a pixel; save it with 8")
-            upright = ImageOps.exif_transpose(image).convert("RGB")
-    except OSError as error:
-        raise edgerun.InputError(f"cannot read the image {path}: {error}") from error
-    return np.array(ImageOps.fit(upright, (SIDE_PIXELS, SIDE_PIXELS), Image.Resampling.BICUBIC))[None]
+    return np.array(ImageOps.fit(read_rgb(path), (SIDE_PIXELS, SIDE_PIXELS), Image.Resampling.BICUBIC))[None]
 
 
 def generated_photograph() -> np.ndarray[Any, Any]:
