@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
+from edgerun.devices import upload
 from edgerun.devices.arrays import DeviceArray
 from edgerun.errors import CheckError, EdgerunError, InputError, WaitTimeoutError
 from edgerun.plan import STATUS_CLEAN
@@ -45,12 +46,29 @@ class FrameRunner:
         self.space, self.executor = space, executor
         self.observer: Observer | None = None
         self._launched: _Launched | None = None
+        self._abandoned = False
+        plan = space.plan
+        self._next_state = [(plan.inputs[name], plan.outputs[source].tensor) for name, source in plan.state.items()]
+        self._owes_state = False
+        # In memory, since an export may replace the bundle's files while this runs.
+        self._initial_state = {
+            tensor: space.engine.bundle.array(plan.constants[tensor], plan.tensors[tensor])
+            for tensor, _ in self._next_state
+        }
         with space.device.active():
             self.inputs, self.results = Inputs(space), Results(space)
 
     def require_idle(self) -> None:
+        if self._abandoned:
+            with self.space.device.active():
+                self.space.device.synchronize()
+            self._launched, self._abandoned = None, False
         if self._launched is not None:
             raise InputError("a frame is already running; wait for it first")
+
+    def abandon(self) -> None:
+        """Nobody will wait for the running frame. It leaves the state as it was, and the next launch follows it."""
+        self._abandoned = True
 
     def launch(
         self,
@@ -63,6 +81,8 @@ class FrameRunner:
         space, device = self.space, self.space.device
         with device.active():
             launched_ns = time.monotonic_ns()
+            if self._owes_state:
+                self._advance_state()
             device.begin_frame()
             arrays, targets = self.inputs.checked(inputs), self.results.checked(out) if out else {}
             if stream is not None:
@@ -82,7 +102,7 @@ class FrameRunner:
 
     def wait(self, timeout_s: float | None = None) -> Finished:
         space, launched, plan = self.space, self._launched, self.space.plan
-        if launched is None:
+        if launched is None or self._abandoned:
             raise InputError("no frame is running; call launch first")
         with space.device.active():
             latency_ms = space.device.wait_frame(timeout_s)
@@ -99,15 +119,23 @@ class FrameRunner:
                     error = InputError(f"input '{name}' was left out, but a gate that reads it opened")
             # Queued now, when the frame is known to be good, and done before the next one starts.
             advances = error is None and status == STATUS_CLEAN
-            for name, source in plan.state.items() if advances else ():
-                space.copy(plan.inputs[name], plan.outputs[source].tensor)
+            if advances:
+                self._advance_state()
         return Finished(launched.launched_ns, latency_ms, words, launched.targets, advances, error)
+
+    def _advance_state(self) -> None:
+        # All of it or none: after an interrupt between two copies, the next launch makes them again.
+        self._owes_state = True
+        for target, source in self._next_state:
+            self.space.copy(target, source)
+        self._owes_state = False
 
     def reset(self) -> None:
         self.require_idle()
-        plan = self.space.plan
+        self._owes_state = False
         with self.space.device.active():
-            self.space.load_constants([plan.inputs[name] for name in plan.state])
+            for tensor, array in self._initial_state.items():
+                upload(self.space.device, self.space.address(tensor), array)
 
 
 def _stream_handle(space: Workspace, stream: Any) -> int:

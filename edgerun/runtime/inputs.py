@@ -85,13 +85,13 @@ class Inputs:
     def _checked(self, name: str, value: Any) -> Array | DeviceArray:
         self._refuse_unknown(name)
         wanted, array = self.types[name], value
-        if not isinstance(value, np.ndarray):
+        if type(value) is not np.ndarray:
             array = (
                 device_array(self._space, name, value) if is_device_array(value) else _host_array(name, value, wanted)
             )
         dtype = self._slots[name].staging.dtype
-        if array.dtype != dtype and array.dtype.newbyteorder("=") != dtype:
-            raise InputError(f"input '{name}' must be {dtype}, but is {array.dtype}; convert it")
+        if array.dtype != dtype and array.dtype.name != dtype.name:
+            raise InputError(f"input '{name}' must be {dtype}, but is {array.dtype}; convert it with astype('{dtype}')")
         if array.shape != wanted.shape:
             if (
                 name not in self._space.plan.row_counts
@@ -119,9 +119,11 @@ class Inputs:
 
 
 def _host_array(name: str, value: Any, wanted: Tensor) -> Array:
+    if isinstance(value, np.ndarray) and np.ma.is_masked(value):
+        raise InputError(f"input '{name}' has masked values, and the model would see what they hide; fill them")
     try:
         array = np.asarray(value.detach() if hasattr(value, "detach") else value)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"input '{name}' is not an array: {error}") from error
     # Python numbers have no type of their own, so they take the input's where that loses no more than rounding.
     if not hasattr(value, "dtype") and array.dtype.kind in "biuf":

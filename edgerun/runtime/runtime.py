@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from edgerun.errors import InputError
+from edgerun.errors import EdgerunError, InputError
 from edgerun.plan import Array, Tensor
 from edgerun.runtime.frames import FrameRunner
 from edgerun.runtime.guard import UNGUARDED
@@ -77,8 +77,14 @@ class Runtime:
     ) -> Frame:
         """`launch`, then `wait`."""
         with self._lock:
-            self.launch(inputs, budget=budget, arrived_ns=arrived_ns, out=out, stream=stream)
-            return self.wait(copy=copy)
+            try:
+                self.launch(inputs, budget=budget, arrived_ns=arrived_ns, out=out, stream=stream)
+                return self.wait(copy=copy)
+            except BaseException as error:
+                # Such as Ctrl-C: the caller has no launch to wait for, so it must not stand in the next frame's way.
+                if self._frames and not isinstance(error, EdgerunError):
+                    self._frames.abandon()
+                raise
 
     def launch(
         self,
