@@ -5,18 +5,19 @@ from __future__ import annotations
 import json
 import os
 import re
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from edgerun import files, serial
-from edgerun.errors import BundleError
+from edgerun import bundle_check, files, serial
+from edgerun.errors import BundleError, ExportError
 from edgerun.plan import Array, Plan, Tensor
+from edgerun.plan_check import MAX_NESTING, require
 
 FORMAT = "edgerun-bundle"
 FORMAT_VERSION = 1
@@ -24,9 +25,16 @@ MANIFEST = "manifest.json"
 STAGE_FOLDER = "stages"
 WEIGHT_FOLDER = "stages/weights"  # ONNX readers refuse external data outside the model's own folder
 REFERENCE_FOLDER = "references"
+ENGINE_FOLDER = "engines"
+CALIBRATION_FOLDER = "calibrations"
+MAX_MANIFEST_BYTES = 128 << 20
 
-_FILE_NAME = re.compile(rf"({STAGE_FOLDER}|{WEIGHT_FOLDER}|{REFERENCE_FOLDER})/\w[\w.-]*")
+_EXPORTED_FOLDERS = (STAGE_FOLDER, WEIGHT_FOLDER, REFERENCE_FOLDER)
+_FOLDERS = (*_EXPORTED_FOLDERS, ENGINE_FOLDER, CALIBRATION_FOLDER)
+_NAMED_BY_CONTENT = re.compile(r".*-[0-9a-f]{12}\.onnx|[0-9a-f]{32}\.bin")
+_FILE_NAME = re.compile(rf"({'|'.join(_EXPORTED_FOLDERS)})/\w[\w.-]*")
 _REMEDY = "copy the bundle again or export it again"
+_TOO_DEEP = f"it nests past the limit of {MAX_NESTING} levels"
 
 
 @dataclass(frozen=True)
@@ -63,7 +71,10 @@ class Bundle:
         return self.path / name
 
     def array(self, name: str, tensor: Tensor) -> Array:
-        return np.fromfile(self.file(name), tensor.dtype).reshape(tensor.shape)
+        try:
+            return np.fromfile(self.file(name), tensor.dtype).reshape(tensor.shape)
+        except (OSError, ValueError) as error:
+            raise BundleError(f"{self.path} has changed since it was opened: {name}: {error}") from error
 
     def example_inputs(self, example: Example) -> dict[str, Array]:
         plan = self.plan
@@ -79,48 +90,65 @@ class Bundle:
 
 
 def open_bundle(path: str | os.PathLike[str]) -> Bundle:
-    """Read a bundle's manifest and check every file against it."""
+    """Read a bundle's manifest, and check the plan and every file against it."""
     path = Path(path)
     envelope = _read_envelope(path)
-    manifest = _checked_manifest(path, envelope)
-    for name, checksum in manifest.checksums.items():
-        try:
-            intact = files.file_sha256(path / name) == checksum
-        except OSError as error:
-            raise BundleError(f"{path} is incomplete: {name}: {error.strerror}; {_REMEDY}") from error
-        if not intact:
-            raise BundleError(f"{path} is damaged: {name} fails its checksum (truncated or altered); {_REMEDY}")
+    if envelope.get("version") != FORMAT_VERSION:
+        raise BundleError(
+            f"{path} has format version {envelope.get('version')!r:.40}, and this edgerun reads version "
+            f"{FORMAT_VERSION}; upgrade edgerun"
+        )
+    try:
+        manifest = _read_manifest(envelope)
+        bundle_check.check_manifest(manifest, bundle_check.file_sizes(path, _FOLDERS))
+        _check_checksums(path, manifest.checksums)
+        bundle_check.check_stage_files(path, manifest.plan, manifest.checksums)
+    except ValueError as error:
+        raise BundleError(f"{path} is damaged: {error}; {_REMEDY}") from error
+    except OSError as error:
+        raise BundleError(f"cannot read {error.filename or path}: {error.strerror}") from error
     return Bundle(path.absolute(), manifest, _content_sha256(envelope["content"]["plan"]))
 
 
 def _read_envelope(path: Path) -> dict[str, Any]:
-    if not (path / MANIFEST).is_file():
-        raise BundleError(f"{path} is not a bundle: " + (f"it has no {MANIFEST}" if path.exists() else "no such path"))
+    file = path / MANIFEST
     try:
-        envelope = json.loads((path / MANIFEST).read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        raise BundleError(f"{path} is damaged or not a bundle: {MANIFEST}: {error}; {_REMEDY}") from error
+        if not file.is_file():
+            raise BundleError(
+                f"{path} is not a bundle: " + (f"it has no {MANIFEST}" if path.exists() else "no such path")
+            )
+        bundle_check.refuse_link(path, MANIFEST)
+        envelope = json.loads(files.read_bytes(file, MAX_MANIFEST_BYTES))
+    except OSError as error:
+        raise BundleError(f"cannot read {file}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        cause = _TOO_DEEP if isinstance(error, RecursionError) else error
+        raise BundleError(f"{path} is damaged or not a bundle: {MANIFEST}: {cause}; {_REMEDY}") from error
     if not isinstance(envelope, dict) or envelope.get("format") != FORMAT:
         raise BundleError(f"{path} is not a bundle: its {MANIFEST} is not edgerun's")
     return envelope
 
 
-def _checked_manifest(path: Path, envelope: dict[str, Any]) -> Manifest:
-    if envelope.get("version") != FORMAT_VERSION:
-        raise BundleError(
-            f"{path} has format version {envelope.get('version')!r}, and this edgerun reads version "
-            f"{FORMAT_VERSION}; upgrade edgerun"
-        )
-    if envelope.get("sha256") != _content_sha256(envelope.get("content")):
-        raise BundleError(f"{path} is damaged: {MANIFEST} fails its checksum (it was altered); {_REMEDY}")
+def _read_manifest(envelope: dict[str, Any]) -> Manifest:
     try:
-        manifest = serial.from_json(Manifest, envelope["content"])
-    except TypeError as error:
-        raise BundleError(f"{path} is damaged: {MANIFEST}: {error}; {_REMEDY}") from error
+        content = envelope.get("content")
+        require(envelope.get("sha256") == _content_sha256(content), f"{MANIFEST} fails its checksum (it was altered)")
+        manifest = serial.from_json(Manifest, content)
+    except (TypeError, RecursionError) as error:
+        raise ValueError(f"{MANIFEST}: {_TOO_DEEP if isinstance(error, RecursionError) else error}") from error
     for name in manifest.checksums:
-        if not _FILE_NAME.fullmatch(name):
-            raise BundleError(f"{path} is damaged: {name!r} is not a path inside a bundle; {_REMEDY}")
+        require(_FILE_NAME.fullmatch(name), f"{name!r} is not a path inside a bundle")
     return manifest
+
+
+def _check_checksums(path: Path, checksums: dict[str, str]) -> None:
+    # Hashing a large model's weights is most of the time to open it, and needs no GIL.
+    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+    try:
+        for name, found in zip(checksums, pool.map(files.file_sha256, map(path.joinpath, checksums)), strict=True):
+            require(found == checksums[name], f"{name} fails its checksum (truncated or altered)")
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _content_sha256(content: Any) -> str:
@@ -141,57 +169,92 @@ class BundleWriter:
         return self._add(f"{folder}/{{:.32}}.bin", np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
     def finish(self, plan: Plan, examples: tuple[Example, ...], references: dict[str, tuple[str, ...]]) -> None:
-        content = serial.to_json(Manifest(plan, examples, references, self.checksums))
-        envelope = {"format": FORMAT, "version": FORMAT_VERSION, "sha256": _content_sha256(content), "content": content}
-        files.write_atomically(self.folder / MANIFEST, json.dumps(envelope, indent=1).encode())
+        """What could not be loaded is refused here, before it replaces a bundle that can."""
+        manifest = Manifest(plan, examples, references, self.checksums)
+        try:
+            bundle_check.check_manifest(manifest, bundle_check.file_sizes(self.folder, _FOLDERS))
+            bundle_check.check_stage_files(self.folder, plan, self.checksums)
+            content = serial.to_json(manifest)
+            header = {"format": FORMAT, "version": FORMAT_VERSION, "sha256": _content_sha256(content)}
+            text = json.dumps({**header, "content": content}, indent=1).encode()
+            require(len(text) <= MAX_MANIFEST_BYTES, f"its plan is over the limit of {MAX_MANIFEST_BYTES >> 20} MiB")
+        except ValueError as error:
+            raise ExportError(f"the model cannot be a bundle: {error}") from error
+        self._write(MANIFEST, text)
 
     def _add(self, pattern: str, data: bytes | memoryview) -> str:
         checksum = files.sha256(data)
         name = pattern.format(checksum)
         if name not in self.checksums:
-            files.write_atomically(self.folder / name, data)
+            self._write(name, data)
             self.checksums[name] = checksum
         return name
+
+    def _write(self, name: str, data: bytes | memoryview) -> None:
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with files.writing(self.folder / name) as file:
+            file.write(data)
 
 
 @contextmanager
 def writing_bundle(path: str | os.PathLike[str]) -> Iterator[BundleWriter]:
     """Create or replace a bundle. At every moment `path` holds the old bundle or the new one, whole."""
-    path = Path(path).resolve()
-    writer = BundleWriter(files.temporary_beside(path))
+    path = Path(os.path.realpath(path))
     try:
-        _is_replaceable_bundle(path)
-        writer.folder.mkdir(parents=True)
-        yield writer
-        if _is_replaceable_bundle(path):
-            _replace_contents(path, writer)
-        else:
-            writer.folder.rename(path)
+        # Inside a folder that exists, which may be a mount or stand in one that cannot be written.
+        beside = path / MANIFEST if _is_replaceable(path) else path
+        beside.parent.mkdir(parents=True, exist_ok=True)
+        with files.temporary_beside(beside, Path.mkdir) as staging:
+            yield (writer := BundleWriter(staging))
+            if _is_replaceable(path):
+                _replace_contents(path, writer)
+            else:
+                _sync_folders(staging)
+                staging.rename(path)
+                files.sync_folder(path.parent)
     except OSError as error:
         raise BundleError(f"cannot write {path}: {error.strerror or error}") from error
-    finally:
-        shutil.rmtree(writer.folder, ignore_errors=True)
 
 
-def _is_replaceable_bundle(path: Path) -> bool:
-    """False where there is nothing to replace. Anything that is not a bundle is refused."""
-    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+def _is_replaceable(path: Path) -> bool:
+    """False where there is nothing. Anything but a bundle, or a folder with no more than a start of one, is refused."""
+    if not path.exists():
         return False
     try:
-        _read_envelope(path)
-    except BundleError as error:
+        if not path.is_dir() or not _holds_only_leftovers(path):
+            _read_envelope(path)
+        bundle_check.file_sizes(path, _EXPORTED_FOLDERS)
+    except (BundleError, ValueError) as error:
         raise BundleError(f"{path} exists and is not a bundle; choose another path, or remove it first") from error
     return True
 
 
+def _holds_only_leftovers(path: Path) -> bool:
+    ours = {*(path / folder for folder in _EXPORTED_FOLDERS), *_exported_files(path)}
+    entries = (entry for folder in ("", *_EXPORTED_FOLDERS) for entry in (path / folder).glob("*"))
+    return all(entry in ours or files.TEMPORARY_NAME.fullmatch(entry.name) for entry in entries)
+
+
+def _exported_files(path: Path) -> set[Path]:
+    found = (file for folder in _EXPORTED_FOLDERS for file in (path / folder).glob("*"))
+    return {file for file in found if _NAMED_BY_CONTENT.fullmatch(file.name)}
+
+
 def _replace_contents(path: Path, writer: BundleWriter) -> None:
     """New files go in beside the old, then the manifest changes. Built engines and the user's own files stay."""
-    try:
-        old_names = set(_checked_manifest(path, _read_envelope(path)).checksums)
-    except BundleError:
-        old_names = set()
-    for name in [*writer.checksums, MANIFEST]:
-        (path / name).parent.mkdir(parents=True, exist_ok=True)
-        (writer.folder / name).replace(path / name)
-    for name in old_names - set(writer.checksums):
-        (path / name).unlink(missing_ok=True)
+    with files.locked(path):
+        for name in writer.checksums:
+            (path / name).parent.mkdir(parents=True, exist_ok=True)
+            (writer.folder / name).replace(path / name)
+        _sync_folders(path)
+        (writer.folder / MANIFEST).replace(path / MANIFEST)
+        files.sync_folder(path)
+        for file in _exported_files(path).difference(map(path.joinpath, writer.checksums)):
+            with suppress(OSError):  # the new bundle stands, and the next export tries again
+                file.unlink()
+
+
+def _sync_folders(path: Path) -> None:
+    for folder in (*_EXPORTED_FOLDERS, ""):
+        if (path / folder).is_dir():
+            files.sync_folder(path / folder)

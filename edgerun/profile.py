@@ -1,5 +1,6 @@
 """Deployment profiles: the precision, rate and limits for one device, as a TOML file."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
@@ -7,6 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from edgerun.errors import InputError
+from edgerun.files import read_text
 
 _SHIPPED = Path(__file__).parent / "profiles"
 _Positive = Annotated[float, msgspec.Meta(gt=0, le=sys.float_info.max)]
@@ -30,16 +32,15 @@ def profile_names() -> list[str]:
 def load_profile(source: str | Path) -> Profile:
     """Reads a shipped profile by name, such as `orin-50w`, or any other by its path."""
     path = _SHIPPED / f"{source}.toml" if str(source) in profile_names() else Path(source)
+    if not os.path.lexists(path):
+        raise InputError(
+            f"cannot read profile {source}: no such file; the shipped ones are {', '.join(profile_names())}"
+        )
     try:
-        profile = msgspec.toml.decode(path.read_text(encoding="utf-8-sig"), type=Profile)
-    except OSError as error:
-        shipped = ", ".join(profile_names())
-        raise InputError(f"cannot read profile {source}: {error.strerror}; the shipped ones are {shipped}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"profile {source} is not UTF-8 text; save it as UTF-8") from error
+        profile = msgspec.toml.decode(read_text(path), type=Profile)
     except msgspec.ValidationError as error:
         raise InputError(f"profile {source}: {error}; the keys are {', '.join(Profile.__struct_fields__)}") from error
-    except msgspec.DecodeError as error:
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise InputError(f"profile {source} is not valid TOML: {error}") from error
     if profile == Profile():
         raise InputError(f"profile {source} sets nothing")

@@ -1,6 +1,8 @@
 """Frozen dataclasses to JSON and back. Reading checks every field against its annotation."""
 
 import dataclasses
+import reprlib
+import sys
 import types
 import typing
 from functools import cache
@@ -37,9 +39,13 @@ def _read(kind: Any, data: Any) -> Any:
             if data.get("type") == origin.__name__ and hasattr(origin, "__dataclass_fields__"):
                 fields = {name: _read(hint, data[name]) for name, hint in _hints(origin).items() if name in data}
                 return origin(**fields)
+        elif origin is float:
+            # Tools that rewrite JSON turn 1.0 into 1. NaN and infinity are not JSON.
+            if type(data) in (int, float) and abs(data) <= sys.float_info.max:
+                return float(data)
         elif type(data) is origin:
             return data
-    raise TypeError(f"expected {kind}, found {data!r:.60}")
+    raise TypeError(f"expected {getattr(kind, '__name__', kind)}, found {reprlib.repr(data)}")
 
 
 @cache

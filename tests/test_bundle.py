@@ -4,16 +4,13 @@ import shutil
 import numpy as np
 import onnx
 import pytest
+from disk_faults import contents
 from helpers import floats
 from models_in_onnx import GATED_INPUTS, gated_model, parse
 
 import edgerun
 from edgerun import bundle as bundle_module
 from edgerun.bundle import open_bundle
-
-
-def contents(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.fixture
@@ -80,32 +77,6 @@ def test_exporting_over_a_bundle_replaces_only_its_own_files(bundle, export):
     edgerun.export(fresh.with_suffix(".onnx"), bundle, GATED_INPUTS)
     (bundle / "stages" / "notes.txt").unlink()
     assert contents(bundle) == contents(fresh)
-
-
-def test_a_failure_at_any_write_leaves_the_old_bundle_whole(bundle, export, monkeypatch, tmp_path):
-    source, manifest = (
-        export(gated_model(second_seed=3), GATED_INPUTS).with_suffix(".onnx"),
-        open_bundle(bundle).manifest,
-    )
-    replace, remaining = type(bundle).replace, [0]
-
-    def failing(self, target):
-        remaining[0] -= 1
-        if remaining[0] < 0:
-            raise OSError(28, "No space left on device")
-        return replace(self, target)
-
-    monkeypatch.setattr(type(bundle), "replace", failing)
-    for allowed in range(100):
-        remaining[0] = allowed
-        try:
-            edgerun.export(source, bundle, GATED_INPUTS)
-            break
-        except edgerun.BundleError as error:
-            assert "No space left" in str(error)
-        assert open_bundle(bundle).manifest == manifest
-        assert not list(tmp_path.rglob("*.partial"))
-    assert allowed > 10 and open_bundle(bundle).manifest != manifest
 
 
 def test_a_bundle_runs_after_a_move_to_an_odd_path(bundle, tmp_path):

@@ -1,6 +1,5 @@
 """The command line: one file a verb. A verb imports what is heavy inside its function, so that --help is quick."""
 
-import logging
 import sys
 from typing import Annotated
 
@@ -10,6 +9,7 @@ from edgerun import __version__
 from edgerun.cli.bench import bench
 from edgerun.cli.build import build
 from edgerun.cli.calibrate import calibrate
+from edgerun.cli.common import printable
 from edgerun.cli.config import config
 from edgerun.cli.demo import demo
 from edgerun.cli.doctor import doctor
@@ -17,6 +17,7 @@ from edgerun.cli.eval import evaluate
 from edgerun.cli.export import export
 from edgerun.cli.inspect import inspect
 from edgerun.cli.power import power
+from edgerun.cli.process import logging_to_stderr, stopping_on_signals
 from edgerun.cli.run import run
 from edgerun.cli.train import train
 from edgerun.cli.verify import verify
@@ -40,12 +41,11 @@ def options(version: Annotated[bool, typer.Option("--version", help="Print the v
 
 
 def main() -> None:
-    logger = logging.getLogger("edgerun")
-    logger.addHandler(logging.StreamHandler())
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
-    try:
-        app(prog_name="edgerun")
-    except (EdgerunError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(EXIT_CHECK_FAILED if isinstance(error, CheckError) else EXIT_BAD_INPUT)
+    with logging_to_stderr():
+        try:
+            with stopping_on_signals():
+                app(prog_name="edgerun")
+        except (EdgerunError, OSError, MemoryError) as error:
+            cause = f"out of memory ({error})" if isinstance(error, MemoryError) else str(error)
+            print(f"error: {printable(cause, lines=True)}", file=sys.stderr)
+            sys.exit(EXIT_CHECK_FAILED if isinstance(error, CheckError) else EXIT_BAD_INPUT)

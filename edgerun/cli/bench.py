@@ -97,7 +97,7 @@ def _read_frames(bundle: Path, arguments: list[str], most: int | None) -> list[d
     # Only a raw file needs the plan, and opening a bundle reads all of it.
     plan = open_bundle(bundle).plan if any(argument.lower().endswith(".bin") for argument in arguments) else None
     files = read_frame_files(arguments, plan.given_inputs if plan else {}, list(plan.row_counts) if plan else ())
-    return [files.frame(position) for position in range(len(files))[:most]]
+    return files.frames(most)
 
 
 def _print_tables(summary: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ from edgerun.cli.common import (
     PrecisionOption,
     ProfileOption,
     print_json,
+    printable,
     progress_bar,
 )
 
@@ -33,7 +34,7 @@ def build(
         return
     print(f"{report.engine}, {report.precision}: {len(report.built)} built, {len(report.reused)} up to date")
     for reason in report.reasons:
-        print(f"  {reason}")
+        print(f"  {printable(reason)}")
     if report.device is None:
         print("Not checked: there is no GPU to run them. Run `edgerun verify` on the device.")
     else:

@@ -35,7 +35,7 @@ def calibrate(
     files = read_frame_files(inputs or [], plan.given_inputs, list(plan.row_counts))
     measured = edgerun.calibrate(
         bundle,
-        [files.frame(position) for position in range(len(files))] if inputs else (),
+        files.frames() if inputs else (),
         rate_hz=rate_hz,
         seconds_per_budget=seconds,
         engine=engine,

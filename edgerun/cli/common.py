@@ -27,6 +27,12 @@ InputsOption = Annotated[
 ]
 
 
+def printable(text: str, *, lines: bool = False) -> str:
+    """A model's names must not steer the terminal, so control characters are spelled out."""
+    kept = "\n\t" if lines else ""
+    return "".join(char if char.isprintable() or char in kept else ascii(char)[1:-1] for char in text)
+
+
 def print_json(result: Any) -> None:
     print(json.dumps(_strict(result), indent=2, default=str))
 
@@ -50,7 +56,7 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     for column in columns:
         table.add_column(column, overflow="fold")
     for row in rows:
-        table.add_row(*(Text(str(cell)) for cell in row))  # as Text, so that a name is never read as markup
+        table.add_row(*(Text(printable(str(cell))) for cell in row))  # as Text, so that a name is never read as markup
     console = Console()
     (console if console.is_terminal else Console(width=200)).print(table)
 

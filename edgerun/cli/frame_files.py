@@ -1,7 +1,6 @@
 """Reads frames from the files that `--inputs` names."""
 
 import re
-import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +22,11 @@ class FrameFiles:
         return len(self.folder_files) or 1
 
     def frame(self, position: int) -> dict[str, Array]:
-        return {**self.common, **(read_archive(self.folder_files[position]) if self.folder_files else {})}
+        own = read_archive(self.folder_files[position]) if self.folder_files else {}
+        return _joined(self.common, own)
+
+    def frames(self, most: int | None = None) -> list[dict[str, Array]]:
+        return [self.frame(position) for position in range(len(self))[:most]]
 
 
 def read_frame_files(arguments: Sequence[str], types: Mapping[str, Tensor], ragged: Sequence[str] = ()) -> FrameFiles:
@@ -33,7 +36,7 @@ def read_frame_files(arguments: Sequence[str], types: Mapping[str, Tensor], ragg
     for argument in arguments:
         name, equals, file = argument.partition("=")
         if Path(argument).is_dir():
-            files = [path for path in Path(argument).glob("*.npz") if not path.name.startswith(".")]
+            files = [path for path in Path(argument).glob("[!.]*") if path.suffix.lower() == ".npz"]
             if not files:
                 raise InputError(f"{argument} holds no .npz files")
             folder_files += sorted(files, key=_natural_order)
@@ -42,10 +45,14 @@ def read_frame_files(arguments: Sequence[str], types: Mapping[str, Tensor], ragg
             arrays = {name: _read_array(name, Path(file).expanduser(), types, name in ragged)}
         else:
             arrays = read_archive(Path(argument))
-        if twice := common.keys() & arrays.keys():
-            raise InputError(f"input '{min(twice)}' is given twice")
-        common.update(arrays)
+        common = _joined(common, arrays)
     return FrameFiles(common, folder_files)
+
+
+def _joined(first: dict[str, Array], second: dict[str, Array]) -> dict[str, Array]:
+    if twice := first.keys() & second.keys():
+        raise InputError(f"input '{min(twice)}' is given twice")
+    return first | second
 
 
 def _natural_order(path: Path) -> list[str]:
@@ -57,10 +64,13 @@ def _load(path: Path) -> Array | dict[str, Array]:
     try:
         with path.open("rb") as file:
             loaded = np.load(file, allow_pickle=False)
-            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+            if isinstance(loaded, np.ndarray):
+                return loaded
+            # Other files in the archive, such as those that macOS adds, come as bytes.
+            return {name: array for name, array in loaded.items() if isinstance(array, np.ndarray)}
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+    except Exception as error:  # NumPy, zipfile and each decompressor raise their own
         cause = "it holds something else" if "pickle" in str(error) else first_line(error)
         raise InputError(f"{path} is not a whole .npz or .npy file of plain arrays: {cause}") from error
 
@@ -73,7 +83,8 @@ def read_archive(path: Path) -> dict[str, Array]:
 
 
 def _read_array(name: str, path: Path, types: Mapping[str, Tensor], ragged: bool) -> Array:
-    if path.suffix.lower() != ".bin":
+    # np.save adds its header to an open file of any name, and 128 bytes would pass for whole rows.
+    if path.suffix.lower() != ".bin" or _has_npy_header(path):
         array = _load(path)
         if isinstance(array, dict):
             raise InputError(f"{path} holds named arrays; give it without '{name}='")
@@ -86,4 +97,15 @@ def _read_array(name: str, path: Path, types: Mapping[str, Tensor], ragged: bool
     if size_bytes % row_bytes if ragged else size_bytes != tensor.size_bytes():
         wanted = f"rows of {row_bytes}" if ragged else tensor.size_bytes()
         raise InputError(f"{path} has {size_bytes} bytes, but input '{name}' ({tensor}) takes {wanted}")
-    return np.fromfile(path, tensor.dtype).reshape((-1, *tensor.shape[1:]) if ragged else tensor.shape)
+    array = np.fromfile(path, tensor.dtype).reshape((-1, *tensor.shape[1:]) if ragged else tensor.shape)
+    if array.dtype == bool and array.view(np.uint8).max(initial=0) > 1:
+        raise InputError(f"{path} holds bytes other than 0 and 1, but input '{name}' is bool")
+    return array
+
+
+def _has_npy_header(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error

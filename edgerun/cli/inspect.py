@@ -41,8 +41,7 @@ def _engine_note(stage: dict[str, Any]) -> str:
 
 def describe(path: Path) -> dict[str, Any]:
     from edgerun import memory
-    from edgerun.backends.cache import FOLDER
-    from edgerun.bundle import WEIGHT_FOLDER, open_bundle
+    from edgerun.bundle import ENGINE_FOLDER, WEIGHT_FOLDER, open_bundle
     from edgerun.plan import If, Run, While, walk
 
     bundle = open_bundle(path)
@@ -90,7 +89,7 @@ def describe(path: Path) -> dict[str, Any]:
         "stages": [stage_row(run) for run in walk(plan.steps) if isinstance(run, Run)],
         "gates": gates,
         "engine_count": sum(stage.kernel is None for stage in plan.stages.values()),
-        "built": sorted(file.name for file in (bundle.path / FOLDER).glob("*.engine")),
+        "built": sorted(file.name for file in (bundle.path / ENGINE_FOLDER).glob("*.engine")),
         "weight_bytes": sum(bundle.file(name).stat().st_size for name in weights),
         "arena_bytes": {
             precision: memory.plan_arena(plan, order, precision).size_bytes for precision in ("fp32", "fp16")

@@ -59,7 +59,7 @@ def run(
             raise InputError(f"--outputs would overwrite the input {outputs}; choose another file")
         for position in range(len(files)):
             try:
-                frames.append(runtime.run(files.frame(position), budget=budget))
+                frames.append(runtime.run(files.frame(position), budget=budget, copy=outputs is not None))
             except (CheckError, InputError) as error:
                 if not files.folder_files:
                     raise
@@ -76,11 +76,8 @@ def run(
     names = [path.name for path in files.folder_files] or ["frame"]
     for name, frame in zip(names, frames, strict=True):
         route = ", ".join(f"{gate}={value}" for gate, value in frame.route.items())
-        print(
-            f"{name}: {frame.latency_ms:.2f} ms"
-            + (f", budget {frame.budget}" if runtime.budgets else "")
-            + (f"; {route}" if route else "")
-        )
+        at_budget = f", budget {frame.budget}" if runtime.budgets else ""
+        print(common.printable(f"{name}: {frame.latency_ms:.2f} ms{at_budget}" + (f"; {route}" if route else "")))
 
 
 def _save(path: Path, arrays: dict[str, Any]) -> None:

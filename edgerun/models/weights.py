@@ -9,7 +9,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from edgerun.errors import InputError
+from edgerun.errors import CheckError, InputError
 from edgerun.files import write_atomically
 
 FORMAT_VERSION = 1
@@ -17,7 +17,10 @@ _RECORD = "edgerun"
 
 
 def write_weights(path: Path, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:
+    """Tensors that no one could load again are refused, so that they never replace a file that is good."""
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    if spoiled := _not_finite(plain):
+        raise CheckError(f"{spoiled[0]} is not finite, so {path} is left as it was")
     write_atomically(path, save(plain, {_RECORD: json.dumps({"format": FORMAT_VERSION, **record})}))
 
 
@@ -26,12 +29,16 @@ def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
         with safe_open(path, "pt") as file:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            record = json.loads((file.metadata() or {}).get(_RECORD, "{}"))
-    except (OSError, SafetensorError) as error:
+            record = dict(json.loads((file.metadata() or {}).get(_RECORD, "{}")))
+    except (OSError, SafetensorError, TypeError, ValueError, RecursionError) as error:
         raise InputError(f"cannot read {path} as safetensors: {error}") from error
-    if record.get("format", FORMAT_VERSION) > FORMAT_VERSION:
-        raise InputError(f"{path} has format {record['format']}, newer than {FORMAT_VERSION}; upgrade edgerun")
+    if (version := record.get("format", FORMAT_VERSION)) != FORMAT_VERSION:
+        raise InputError(f"{path} has format {version!r:.40}, and this edgerun reads {FORMAT_VERSION}; upgrade edgerun")
     return tensors, record
+
+
+def _not_finite(tensors: Mapping[str, Tensor]) -> list[str]:
+    return [name for name, tensor in tensors.items() if not tensor.isfinite().all()]
 
 
 def load_strictly(module: nn.Module, tensors: Mapping[str, Tensor], source: object) -> None:
@@ -45,7 +52,7 @@ def load_strictly(module: nn.Module, tensors: Mapping[str, Tensor], source: obje
             for name, tensor in wanted.items()
             if name in tensors and tensors[name].shape != tensor.shape
         ],
-        "not finite": [name for name, tensor in tensors.items() if not tensor.isfinite().all()],
+        "not finite": _not_finite(tensors),
     }
     found = [f"{len(names)} {fault} ({'; '.join(names[:3])})" for fault, names in faults.items() if names]
     if found:

@@ -33,6 +33,8 @@ def parse_nvidia_smi(text: str) -> list[Sample]:
     delimiter = ","
     rows: dict[int, Row] = {}
     for number, line in enumerate(lines, 1):
+        if len(line) > csv.field_size_limit():
+            raise InputError(f"line {number} is over the limit of {csv.field_size_limit():,} characters")
         if _COMMAND in line or line.startswith("#"):
             continue
         # A log that was appended to has a header for each run.
@@ -74,11 +76,13 @@ def _sample(row: Row, line: int) -> Sample:
             if not _NO_VALUE.fullmatch(value):
                 if match := re.fullmatch(pattern, value):
                     return match[1]
-                raise InputError(f"line {line}: {column} is {value!r}, which is not a value as nvidia-smi writes it")
+                raise InputError(
+                    f"line {line}: {column} is {value!r:.60}, which is not a value as nvidia-smi writes it"
+                )
         return None
 
     def number(columns: tuple[str, ...], unit: str) -> float | None:
-        digits = read(columns, rf"(\d+(?:\.\d+)?)\s*(?:{unit})?")
+        digits = read(columns, rf"(\d{{1,9}}(?:\.\d+)?)\s*(?:{unit})?")
         return None if digits is None else float(digits)
 
     reasons = read(_REASONS, r"0x([0-9A-Fa-f]+)")

@@ -3,19 +3,18 @@
 from pathlib import Path
 
 from edgerun.errors import EngineError, InputError
+from edgerun.files import read_text
 from edgerun.power.nvidia_smi import HEADER, parse_nvidia_smi
 from edgerun.power.sample import Sample
 from edgerun.power.tegrastats import READING_START, parse_tegrastats
 
+MAX_LOG_BYTES = 1 << 30  # three days of tegrastats at ten lines a second
+
 
 def read_log(path: Path) -> list[Sample]:
     """The samples of a tegrastats log or an nvidia-smi CSV file, told apart by content."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    # A power cut leaves zeros where the last lines should be.
+    text = read_text(path, MAX_LOG_BYTES).replace("\0", "")
     if READING_START.search(text):
         samples = parse_tegrastats(text)
     elif HEADER.search(text):

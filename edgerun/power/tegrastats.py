@@ -11,8 +11,8 @@ _log = logging.getLogger(__name__)
 # Opens every reading, after the optional timestamp.
 READING_START = re.compile(r"(?<!I)RAM\s+\d+/\d+MB")
 # The numbers after the slash are running means. Older releases print no unit.
-_RAIL = re.compile(r"(\w+)\s+(\d+)(?:mW)?/\d")
-_ZONE = re.compile(r"(\w+)@(-?\d+(?:\.\d+)?)C")
+_RAIL = re.compile(r"\b(\w+)\s+(\d{1,9})(?:mW)?/\d")
+_ZONE = re.compile(r"\b(\w+)@(-?\d{1,9}(?:\.\d+)?)C")
 _GPU_CLOCKS = re.compile(r"GR3D_FREQ\s+(?:\d+%)?@\[?([\d,]+)")
 
 
@@ -29,7 +29,7 @@ def parse_tegrastats(text: str) -> list[Sample]:
 def _parse(reading: str) -> Sample:
     clocks = _GPU_CLOCKS.search(reading)
     # A gated cluster reads 0, so the GPU's clock is the largest.
-    gpu_mhz = max(map(float, re.findall(r"\d+", clocks[1])), default=None) if clocks else None
+    gpu_mhz = max(map(float, re.findall(r"\d{1,9}", clocks[1])), default=None) if clocks else None
     return Sample(
         power_w=module_power_w({rail: float(milliwatts) for rail, milliwatts in _RAIL.findall(reading)}),
         temp_c=hottest_c({zone: float(temp_c) for zone, temp_c in _ZONE.findall(reading)}),

@@ -5,11 +5,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgerun import files, serial
-from edgerun.bundle import Bundle
+from edgerun.bundle import CALIBRATION_FOLDER, Bundle
 from edgerun.errors import BundleError
+from edgerun.plan import Plan, Run, walk
+from edgerun.plan_check import require
+from edgerun.route import RouteTable
 
-FOLDER = "calibrations"
 FORMAT_VERSION = 1
+MAX_FILE_BYTES = 64 << 20
+_MAX_FIGURE = 1e12  # far over any time, power or scale, and small enough to multiply
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Measurements:
 def save(bundle: Bundle, measurements: Measurements) -> Path:
     setup = measurements.setup
     name = files.safe_name(f"{setup.device}-{setup.mode or setup.engine}")
-    path = bundle.path / FOLDER / f"{name}-{files.sha256(repr(setup).encode())[:8]}.json"
+    path = bundle.path / CALIBRATION_FOLDER / f"{name}-{files.sha256(repr(setup).encode())[:8]}.json"
     try:
         files.write_atomically(
             path, json.dumps({"version": FORMAT_VERSION, "content": serial.to_json(measurements)}).encode()
@@ -57,14 +61,30 @@ def save(bundle: Bundle, measurements: Measurements) -> Path:
 def stored(bundle: Bundle, setup: Setup) -> dict[str | None, Measurements]:
     """This setup's calibrations, by power mode."""
     found = {}
-    for path in sorted((bundle.path / FOLDER).glob("[!.]*.json")):
+    for path in sorted((bundle.path / CALIBRATION_FOLDER).glob("[!.]*.json")):
         try:
-            envelope = json.loads(path.read_bytes())
+            envelope = json.loads(files.read_bytes(path, MAX_FILE_BYTES))
             if envelope["version"] != FORMAT_VERSION:
-                raise BundleError(f"{path} has format version {envelope['version']}; upgrade edgerun")
+                raise BundleError(f"{path} has format version {envelope['version']!r:.40}; upgrade edgerun")
             measurements = serial.from_json(Measurements, envelope["content"])
-        except (KeyError, TypeError, ValueError) as error:
+            if replace(measurements.setup, mode=setup.mode) == setup:
+                _check(measurements, bundle.plan)
+                found[measurements.setup.mode] = measurements
+        except OSError as error:
+            raise BundleError(f"cannot read {path}: {error.strerror}") from error
+        except (KeyError, TypeError, ValueError, RecursionError) as error:
             raise BundleError(f"{path} is damaged ({error}); remove it and run `edgerun calibrate`") from error
-        if replace(measurements.setup, mode=setup.mode) == setup:
-            found[measurements.setup.mode] = measurements
     return found
+
+
+def _check(measurements: Measurements, plan: Plan) -> None:
+    runs, rows = {step.name for step in walk(plan.steps) if isinstance(step, Run)}, measurements.budgets
+    require(measurements.stage_ms.keys() == runs, "its stages are not the plan's")
+    require([row.budget for row in rows] == [*(plan.budgets or [None])], "its budgets are not the plan's")
+    figures = [*measurements.stage_ms.values(), *(value for row in rows for value in (row.scale, row.power_w or 0))]
+    in_range = all(0 <= value <= _MAX_FIGURE for value in figures) and all(row.scale for row in rows)
+    require(in_range, "a time, a scale or a power is out of range")
+    word_count = RouteTable(plan).word_count
+    for row in rows:
+        fits = all(len(route) == word_count and all(0 <= word < 2**31 for word in route) for route in row.routes)
+        require(row.routes and fits, "its routes are not the plan's")

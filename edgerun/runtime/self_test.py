@@ -78,7 +78,8 @@ def write_gate_bundle(path: Path, weight: Array, x: Array) -> None:
     """`y` is `relu(x @ weight)` where the input `on` is true, and otherwise `x`."""
     matrix = Tensor(x.shape, "float32")
     with writing_bundle(path) as writer:
-        stage = Stage({"fp32": writer.add_stage("layer", _layer_as_onnx(weight))}, (matrix,), (matrix,), (False,), 0)
+        file = writer.add_stage("layer", _layer_as_onnx(weight))
+        stage = Stage({"fp32": file, "fp16": file}, (matrix,), (matrix,), (False,), 0)
         plan = Plan(
             tensors={"x": matrix, "on": Tensor((), "bool"), "y": matrix},
             stages={"layer": stage},
