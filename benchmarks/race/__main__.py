@@ -20,7 +20,16 @@ from benchmarks.result_files import save_result
 from edgerun import EdgerunError
 
 # The module whose `workload(name)` builds it, and its seconds of interleaved timing on the CPU.
-WORKLOADS = {"vit": ("vit_workload", 50.0), "swan-tiny": ("swan_workload", 10.0), "swan": ("swan_workload", 600.0)}
+WORKLOADS = {
+    "vit": ("vit_workload", 50.0),
+    "swan-tiny": ("swan_workload", 10.0),
+    "swan": ("swan_workload", 600.0),
+    "smollm": ("smollm_workload", 45.0),
+    "vla-tiny": ("vla_workload", 10.0),
+    "vla": ("vla_workload", 600.0),
+    "simo-tiny": ("simo_workload", 10.0),
+    "simo": ("simo_workload", 600.0),
+}
 GPU_SECONDS = 20.0
 
 

@@ -1,6 +1,7 @@
 """edgerun itself, and its own engines driven in two other ways: from the host, and with no decisions left."""
 
 import copy
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -21,7 +22,8 @@ from edgerun.runtime.workspace import Workspace
 
 
 def staged(runtime: Runtime, frame: Arrays) -> dict[str, Array]:
-    """The frame, in the runtime's own input buffers."""
+    """The frame, in the runtime's own input buffers. Each frame starts from the initial state, as the peers' do."""
+    runtime.reset()
     buffers = {name: runtime.input_buffer(name) for name in frame}
     views = {name: buffer[: len(frame[name])] if buffer.ndim else buffer for name, buffer in buffers.items()}
     for name, view in views.items():
@@ -41,6 +43,7 @@ def edgerun_entrant(track: Track, runtime: Runtime | None = None) -> Entrant:
 
 def route_words(track: Track, case: Case) -> list[int]:
     frames = track.runtime.frames
+    frames.reset()
     frames.launch(track.workload.frames[case.frame], case.budget)
     return list(frames.wait().words)
 
@@ -85,10 +88,10 @@ def static_route(track: Track) -> Entrant:
     def compiled(words: Sequence[int]) -> Call:
         if isinstance(executor, GraphExecutor):
             nodes: list[Node] = []
-            _inline(lower(space, None), words, 1, (), nodes)
+            _inline(lower(space, None), _Turns(words), None, (), nodes)
             with space.device.active():
                 return executor._instantiate(nodes)
-        calls = list(_calls_taken(space, space.plan.steps, words, 1))
+        calls = list(_calls_taken(space, space.plan.steps, _Turns(words), None))
 
         def run_all() -> None:
             for call in calls:
@@ -107,8 +110,20 @@ def static_route(track: Track) -> Entrant:
     return prepare
 
 
-def _calls_taken(space: Workspace, steps: Sequence[Step], words: Sequence[int], entered: int) -> Iterator[Call]:
-    """`entered` is how often the frame ran this block. A loop's trips are taken to be alike."""
+class _Turns:
+    """Deals a frame's runs of each body over the times that it was reached, the earliest first."""
+
+    def __init__(self, words: Sequence[int]) -> None:
+        self._words, self._left = words, list(words)
+
+    def take(self, word: int, outer_word: int | None) -> range:
+        share = math.ceil(self._words[word] / (1 if outer_word is None else self._words[outer_word]))
+        taken = min(share, self._left[word])
+        self._left[word] -= taken
+        return range(taken)
+
+
+def _calls_taken(space: Workspace, steps: Sequence[Step], turns: _Turns, outer_word: int | None) -> Iterator[Call]:
     for step in steps:
         if isinstance(step, Run):
             yield space.calls[step.name]
@@ -116,13 +131,13 @@ def _calls_taken(space: Workspace, steps: Sequence[Step], words: Sequence[int], 
             addresses = space.address(step.target), space.address(step.source)
             yield partial(space.device.copy, *addresses, space.size_bytes(step.source))
         else:
-            runs = words[space.routes.count_word(step)]
-            for _ in range(runs // entered):
-                yield from _calls_taken(space, step.body, words, runs)
+            word = space.routes.count_word(step)
+            for _ in turns.take(word, outer_word):
+                yield from _calls_taken(space, step.body, turns, word)
 
 
 def _inline(
-    nodes: Sequence[Node], words: Sequence[int], entered: int, before: tuple[int, ...], static: list[Node]
+    nodes: Sequence[Node], turns: _Turns, outer_word: int | None, before: tuple[int, ...], static: list[Node]
 ) -> tuple[int, ...]:
     """Append the nodes that ran to `static`, with their edges. Returns those that later work must wait for."""
     ends: list[tuple[int, ...]] = []
@@ -133,9 +148,8 @@ def _inline(
     for node in nodes:
         after = joined(node.after)
         if isinstance(node.action, Conditional):
-            runs = words[node.action.condition]
-            for _ in range(runs // entered):
-                after = _inline(node.action.body, words, runs, after, static)
+            for _ in turns.take(node.action.condition, outer_word):
+                after = _inline(node.action.body, turns, node.action.condition, after, static)
         elif not isinstance(node.action, SetCondition):
             static.append(Node(node.action, after))
             after = (len(static) - 1,)

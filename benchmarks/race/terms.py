@@ -1,5 +1,7 @@
 """What is raced, and what an entrant is."""
 
+import importlib
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -31,6 +33,13 @@ class CannotRun(Exception):
     """This entrant has no place on this machine or this model."""
 
 
+def import_recipe(name: str) -> Any:
+    """The recipes are scripts that import their neighbours."""
+    if (folder := str(Path(__file__).parents[2] / "export")) not in sys.path:
+        sys.path.append(folder)
+    return importlib.import_module(name)
+
+
 def relative_error(found: Array, expected: Array) -> float:
     return float(np.abs(found.astype(np.float64) - expected).max() / max(np.abs(expected).max(), 1e-30))
 
@@ -49,6 +58,7 @@ class Workload:
     difference: Callable[[Arrays, Arrays], float] = largest_error
     unpadded: nn.Module | None = None  # the model with dynamic shapes, where the exported one pads to buckets
     needs_autocast: bool = False  # it holds arithmetic that FP16 cannot, such as coordinates
+    self_compiling: nn.Module | None = None  # it calls `torch.compile` in its own way
 
     @property
     def model(self) -> nn.Module:
@@ -60,12 +70,15 @@ class Workload:
         return [Case(budget, frame) for budget in self.budgets for frame in range(len(self.frames))]
 
     def arguments(self, case: Case, padded: bool) -> dict[str, Array]:
-        """Every argument of `forward`, the budget and the row counts included."""
+        """Every argument of `forward`, with the budget, the row counts and the state at its initial value."""
         frame, capacities = self.frames[case.frame], self.export_arguments.get("capacities", {})
         interface = Interface(checked_budgets(self.budgets), {}, capacities, ())
         if not padded:
             interface = replace(interface, capacities={name: len(frame[name]) for name in capacities})
-        return complete_examples({**frame, BUDGET_INPUT: case.budget}, interface, {})[0]
+        examples = self.export_arguments["inputs"]
+        first = examples if isinstance(examples, Mapping) else examples[0]
+        state = {name: first[name] for name in self.export_arguments.get("state", ())}
+        return complete_examples({**frame, **state, BUDGET_INPUT: case.budget}, interface, {})[0]
 
 
 @dataclass(frozen=True)

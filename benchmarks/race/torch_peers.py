@@ -30,6 +30,8 @@ def compiled(track: Track) -> Entrant:
     torch._dynamo.config.recompile_limit = _RECOMPILE_LIMIT
     torch._dynamo.config.accumulated_recompile_limit = _RECOMPILE_LIMIT**2
     mode = "reduce-overhead" if track.on_gpu else None
+    if own := track.workload.self_compiling:
+        return _called(track, _placed(track, own), False, torch.no_grad, max(thread_counts(track)))
     model = torch.compile(_placed(track, track.workload.model), mode=mode, dynamic=False)
 
     def step(**arguments: Tensor) -> Any:

@@ -1,16 +1,10 @@
 """ViT-B/16 with a gate on each layer."""
 
-import sys
-from pathlib import Path
-
 import numpy as np
 import torch
 from transformers import ViTConfig, ViTForImageClassification
 
-from benchmarks.race.terms import Workload
-
-# The recipes are scripts that import their neighbours.
-sys.path.append(str(Path(__file__).parents[2] / "export"))
+from benchmarks.race.terms import Workload, import_recipe
 
 
 def random_vit() -> ViTForImageClassification:
@@ -20,10 +14,8 @@ def random_vit() -> ViTForImageClassification:
 
 
 def workload(name: str) -> Workload:
-    import imagenet
-    from vit import BudgetedViT
-
-    model, image = BudgetedViT(random_vit()).eval(), imagenet.generated_photograph()
+    model = import_recipe("vit").BudgetedViT(random_vit()).eval()
+    image = import_recipe("imagenet").generated_photograph()
     frames = [{"image": image}, {"image": np.ascontiguousarray(image[:, ::-1])}]
     budgets: list[float] = [*range(1, len(model.layers) + 1)]
     arguments = {"model": model, "inputs": frames[0], "budgets": budgets}
