@@ -44,6 +44,11 @@ class Kernel:
     name: Literal["compact", "prefix_sum", "scatter"]
     options: dict[str, int | str]
 
+    @property
+    def overwrites_rows(self) -> bool:
+        """A scatter with no reduction. Its output may be the very tensor that is its first input."""
+        return self.options.get("reduction") == "none"
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -55,6 +60,11 @@ class Stage:
     decided: tuple[bool, ...]  # for each output: it follows a threshold or a ranking, which rounding may flip
     multiply_adds: int
     kernel: Kernel | None = None
+    shared_weights: int = 0  # how many of the last inputs are weights, which other stages read too
+
+    @property
+    def data_inputs(self) -> tuple[Tensor, ...]:
+        return self.inputs[: len(self.inputs) - self.shared_weights]
 
 
 @dataclass(frozen=True)

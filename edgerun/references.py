@@ -91,7 +91,7 @@ def visit_references(bundle: Bundle, visit: Callable[[Run, list[Array], list[Arr
         return plain_session(str(bundle.file(stage.files["fp32"])), threaded=not stage.kernel)
 
     def evaluate(run: Run, inputs: list[Array]) -> list[Array]:
-        if files := stored.get(digest(run.stage, inputs)):
+        if files := stored.get(digest(run.stage, inputs[: len(plan.stages[run.stage].data_inputs)])):
             outputs = [
                 bundle.array(file, port) for file, port in zip(files, plan.stages[run.stage].outputs, strict=True)
             ]

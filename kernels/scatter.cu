@@ -38,3 +38,13 @@ __device__ void reduce_into(Reduce_add, int64 *target, int64 update) {
 SCATTERS(float32)
 SCATTERS(int32)
 SCATTERS(int64)
+
+// With no reduction only the size of a number matters.
+#define OVERWRITE(bytes, T)                                                                                \
+    KERNEL overwrite_##bytes##_bytes(T *table, const int64 *rows, const T *updates, int64 width, int64 count) { \
+        FOR_EACH(i, count) table[rows[i / width] * width + i % width] = updates[i];                        \
+    }
+
+OVERWRITE(2, short)
+OVERWRITE(4, int32)
+OVERWRITE(8, int64)

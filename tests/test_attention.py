@@ -15,6 +15,10 @@ FORMS = {
     "bool mask": lambda x, visible: attend(x, x.flip(-2), x + 1, visible),
     "float mask": lambda x, visible: attend(x, x.flip(-2), x + 1, torch.where(visible, 0.5, -torch.inf)),
     "causal and grouped": lambda x, visible: attend(x, x[:, :2], x[:, 2:], is_causal=True, enable_gqa=True),
+    "grouped and masked": lambda x, visible: attend(x, x[:, :2], x[:, 2:], visible, enable_gqa=True),
+    "grouped with a mask a head": lambda x, visible: attend(
+        x, x[:, :2], x[:, 2:], torch.stack([visible, ~visible] * 2), enable_gqa=True
+    ),
     "three axes": lambda x, visible: attend(*[x.flatten(0, 1)] * 3, visible[:1]),
     "five axes": lambda x, visible: attend(*[x.unflatten(1, (2, 2))] * 3, torch.stack([visible, ~visible])[:, None]),
 }

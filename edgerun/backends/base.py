@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, ClassVar, cast
 from edgerun import files
 from edgerun.backends.cache import EngineCache
 from edgerun.bundle import Bundle
-from edgerun.devices import Device, kernels
+from edgerun.devices import Device, cpu, kernels
 from edgerun.errors import CaptureError, EngineError
 from edgerun.plan import Precision, Run
 
@@ -33,7 +33,7 @@ class Site:
 
 
 class Engine(ABC):
-    """On a GPU, kernel stages are served here, whatever the engine."""
+    """Kernel stages are served here, whatever the engine: all on a GPU, and on the CPU those that work in place."""
 
     name: ClassVar[str]
     needs_gpu: ClassVar[bool] = False
@@ -93,9 +93,10 @@ class Engine(ABC):
         """What runs the stage on the device's queue."""
         if not self._is_kernel(site.run.stage):
             return self._bind(site)
-        launches = kernels.stage_launches(
-            self.bundle.plan.stages[site.run.stage], site.inputs, site.outputs, site.scratch
-        )
+        stage = self.bundle.plan.stages[site.run.stage]
+        if self.device.kind == "cpu":
+            return cpu.row_writer(self.device, stage, self.precision, site.inputs, site.outputs[0])
+        launches = kernels.stage_launches(stage, self.precision, site.inputs, site.outputs, site.scratch)
         launchers = [self.gpu.launcher(launch) for launch in launches]
 
         def launch_all() -> None:
@@ -117,4 +118,5 @@ class Engine(ABC):
         return graph
 
     def _is_kernel(self, stage: str) -> bool:
-        return self.bundle.plan.stages[stage].kernel is not None and (self.device.kind == "cuda" or self.needs_gpu)
+        kernel = self.bundle.plan.stages[stage].kernel
+        return kernel is not None and (self.device.kind == "cuda" or self.needs_gpu or kernel.overwrites_rows)

@@ -35,11 +35,12 @@ def assemble(
     stages = {
         name: Stage(
             {"fp32": writer.add_stage(name, to_onnx(stage, recorder.store_weight))},
-            tuple(value.tensor for value in stage.inputs),
+            tuple(value.tensor for value in stage.inputs + stage.weights),
             tuple(value.tensor for value in stage.outputs),
             precision.decided_outputs(stage),
             sum(op.multiply_adds for op in stage.ops),
             stage.kernel,
+            len(stage.weights),
         )
         for name, stage in progress(cut.stages.items(), "Writing stages")
     }
@@ -76,7 +77,8 @@ def assemble(
 
         half_file = writer.add_stage(name, to_onnx(stage, recorder.store_weight, half=True))
         files = {**stages[name].files, "fp16": half_file}
-        stages[name] = replace(stages[name], files=files, inputs=ports(stage.inputs), outputs=ports(stage.outputs))
+        inputs, outputs = ports(stage.inputs + stage.weights), ports(stage.outputs)
+        stages[name] = replace(stages[name], files=files, inputs=inputs, outputs=outputs)
     tensors = {name: replace(tensor, half=name in half_tensors) for name, tensor in cut.tensors.items()}
     writer.finish(replace(plan, tensors=tensors, stages=stages), tuple(recorded), recorder.stage_references)
 
@@ -129,6 +131,6 @@ class _Recorder:
         if run.name not in self._visited and size_bytes <= self._room_bytes:
             self._room_bytes -= size_bytes
             files = tuple(self._writer.add_array(REFERENCE_FOLDER, array) for array in outputs)
-            self.stage_references[references.digest(run.stage, inputs)] = files
+            self.stage_references[references.digest(run.stage, inputs[: len(stage.inputs)])] = files
         self._visited.add(run.name)
         return outputs

@@ -10,11 +10,18 @@ UNDEFINED = ""  # a Copy from here moves nothing; it marks where its target's li
 
 
 def coalesce(
-    steps: Sequence[Step], results: Collection[str], read_only: Collection[str], preferred: Sequence[Copy]
+    steps: Sequence[Step],
+    results: Collection[str],
+    read_only: Collection[str],
+    preferred: Sequence[Copy],
+    in_place: Collection[str],
 ) -> tuple[tuple[Step, ...], Callable[[str], str]]:
-    """The steps without their needless copies, and each tensor's new name."""
+    """The steps without their needless copies, and each tensor's new name.
+
+    A stage of `in_place` starts by copying its first input to its output, which is needless in the same way.
+    """
     conflicts: defaultdict[str, set[str]] = defaultdict(set)
-    _live_before(steps, set(results), conflicts)
+    _live_before(steps, set(results), conflicts, in_place)
     parents: dict[str, str] = {}
 
     def home(tensor: str) -> str:
@@ -22,7 +29,9 @@ def coalesce(
             tensor = parents[tensor]
         return tensor
 
-    for copy in [*preferred, *(step for step in walk(steps) if isinstance(step, Copy))]:
+    runs = [step for step in walk(steps) if isinstance(step, Run) and step.stage in in_place]
+    tables = [Copy(run.inputs[0], run.outputs[0]) for run in runs]
+    for copy in [*tables, *preferred, *(step for step in walk(steps) if isinstance(step, Copy))]:
         source, target = home(copy.source), home(copy.target)
         if source in (UNDEFINED, target) or source in read_only or target in conflicts[source]:
             continue
@@ -33,17 +42,22 @@ def coalesce(
     return _renamed(steps, home), home
 
 
-def _live_before(steps: Sequence[Step], live: set[str], conflicts: defaultdict[str, set[str]]) -> set[str]:
+def _live_before(
+    steps: Sequence[Step], live: set[str], conflicts: defaultdict[str, set[str]], in_place: Collection[str]
+) -> set[str]:
     for step in reversed(steps):
         if isinstance(step, If):
-            live = live | _live_before(step.body, live, conflicts)
+            live = live | _live_before(step.body, live, conflicts, in_place)
         elif isinstance(step, While):
             live = live | {step.predicate}
-            while not (at_trip_start := _live_before(step.body, live, conflicts)) <= live:
+            while not (at_trip_start := _live_before(step.body, live, conflicts, in_place)) <= live:
                 live = live | at_trip_start
         else:
             # An engine's inputs and outputs never overlap, but a copy's two ends may be the same.
-            others = live | {*step.inputs, *step.outputs} if isinstance(step, Run) else live - {step.source}
+            if isinstance(step, Copy):
+                others = live - {step.source}
+            else:
+                others = live | {*step.inputs[step.stage in in_place :], *step.outputs}
             for written in writes(step):
                 for other in others - {written}:
                     conflicts[written].add(other)

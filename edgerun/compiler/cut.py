@@ -1,14 +1,17 @@
 """Cuts a Program at its decisions: stages become Run steps, and values that meet after a decision become Copy steps."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from edgerun.compiler import grouping
 from edgerun.compiler.coalesce import UNDEFINED, coalesce
 from edgerun.compiler.dead_code import blocks_of, remove_dead_code, sources
+from edgerun.compiler.hoist import hoist_shared_work
+from edgerun.compiler.in_place import write_in_place
 from edgerun.compiler.program import Block, Branch, Loop, Op, Program, Value
+from edgerun.compiler.shared_weights import share_weights
 from edgerun.compiler.stage import StageGraph, collect, kernel_ports
 from edgerun.errors import ExportError
 from edgerun.plan import Array, Copy, If, Output, Run, Step, Tensor, While, reads, walk, writes
@@ -22,13 +25,16 @@ class Cut:
     inputs: dict[str, str]
     outputs: dict[str, Output]
     constants: dict[str, Array]
+    shared_weights: dict[Value, str]
     status: str | None
 
 
 def cut(program: Program) -> Cut:
     main = Block(program.items, [*program.outputs.values(), *([program.status] if program.status else [])])
     _read_predicates_in_place(main)
+    write_in_place(main)
     remove_dead_code(main)
+    hoist_shared_work(main, set(program.inputs.values()))
     _give_storage(main)
 
     cutter = _Cutter(main)
@@ -38,7 +44,11 @@ def cut(program: Program) -> Cut:
     steps += [Copy(cutter.tensor(value), result) for value, result in zip(main.results, results, strict=True)]
 
     read_only = {*inputs.values(), *cutter.constants}
-    merged, home = coalesce(steps, results, read_only, cutter.preferred)
+    in_place = {name for name, stage in cutter.stages.items() if grouping.overwrites_rows(stage.ops[-1])}
+    merged, home = coalesce(steps, results, read_only, cutter.preferred, in_place)
+    weights = {weight: cutter.new_constant(weight) for weight in share_weights(cutter.stages.values())}
+    by_stage = {name: [weights[weight] for weight in stage.weights] for name, stage in cutter.stages.items()}
+    merged = _with_weights(merged, by_stage)
     used = {*inputs.values(), *(tensor for step in walk(merged) for tensor in (*reads(step), *writes(step)))}
     return Cut(
         {name: tensor for name, tensor in cutter.tensors.items() if name in used},
@@ -50,8 +60,18 @@ def cut(program: Program) -> Cut:
             for (name, value), result in zip(program.outputs.items(), results, strict=False)
         },
         cutter.constants,
+        weights,
         home(results[-1]) if program.status else None,
     )
+
+
+def _with_weights(steps: Sequence[Step], by_stage: Mapping[str, list[str]]) -> tuple[Step, ...]:
+    def completed(step: Step) -> Step:
+        if isinstance(step, Run):
+            return replace(step, inputs=(*step.inputs, *by_stage[step.stage]))
+        return step if isinstance(step, Copy) else replace(step, body=_with_weights(step.body, by_stage))
+
+    return tuple(map(completed, steps))
 
 
 def _read_predicates_in_place(block: Block) -> None:
@@ -113,12 +133,15 @@ class _Cutter:
         self.tensors[name] = like.tensor
         return name
 
+    def new_constant(self, value: Value) -> str:
+        assert value.constant is not None
+        self.constants[name := self.new_tensor(value)] = value.constant
+        return name
+
     def tensor(self, value: Value) -> str:
         value = value.storage
         if value not in self._tensor_names:
-            self._tensor_names[value] = self.new_tensor(value)
-            if value.constant is not None:
-                self.constants[self._tensor_names[value]] = value.constant
+            self._tensor_names[value] = self.new_tensor(value) if value.constant is None else self.new_constant(value)
         return self._tensor_names[value]
 
     def block(self, block: Block, name: str) -> list[Step]:

@@ -14,8 +14,12 @@ Group = list[Op]
 
 
 def is_kernel(op: Op) -> bool:
-    """What TensorRT 10.3 lacks or may not capture."""
+    """What TensorRT 10.3 lacks, may not capture, or cannot do in place."""
     return op.type in ("CumSum", markers.COMPACT) or "reduction" in op.attributes
+
+
+def overwrites_rows(item: Item) -> bool:
+    return isinstance(item, Op) and item.attributes.get("reduction") == "none"
 
 
 def group(block: Block) -> list[Group | Branch | Loop]:
@@ -31,7 +35,11 @@ def group(block: Block) -> list[Group | Branch | Loop]:
         if isinstance(item, Op) and not is_kernel(item):
             groups[mask].append(item)
         else:
+            # A cache's keys and values are waited for together, which keeps the attention on them in one stage.
+            twins = barriers[-1].outputs if barriers and overwrites_rows(barriers[-1]) and overwrites_rows(item) else []
             mask |= 1 << len(barriers)
+            for twin in twins:
+                mask = waits[twin] = waits[twin] | mask
             barriers.append(item)
             read_by_barriers.update(read)
         waits.update(dict.fromkeys(item.outputs, mask))

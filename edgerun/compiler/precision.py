@@ -11,8 +11,10 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from edgerun.compiler.cut import Cut
+from edgerun.compiler.grouping import overwrites_rows
 from edgerun.compiler.program import CONTRACTIONS, QUANTISERS, Op, Value
-from edgerun.compiler.stage import StageGraph
+from edgerun.compiler.shared_weights import settle_precision
+from edgerun.compiler.stage import StageGraph, uniform_fill
 from edgerun.plan import Array, Copy, Run, walk
 
 Place = str | tuple[StageGraph, Value]  # a tensor, or a stage's port
@@ -64,9 +66,10 @@ def place_half(cut: Cut, peaks: Mapping[Value, float]) -> set[str]:
         pairs: list[tuple[Place, Place]] = [(step.source, step.target)] if isinstance(step, Copy) else []
         if isinstance(step, Run):
             stage = cut.stages[step.stage]
-            pairs += zip(
-                step.inputs + step.outputs, [(stage, port) for port in stage.inputs + stage.outputs], strict=True
-            )
+            names = step.inputs[: len(stage.inputs)] + step.outputs
+            pairs += zip(names, [(stage, port) for port in stage.inputs + stage.outputs], strict=True)
+            if overwrites_rows(stage.ops[-1]):
+                pairs += [(step.inputs[0], step.outputs[0]), (step.inputs[2], step.outputs[0])]
         for first, second in pairs:
             joined[first].add(second)
             joined[second].add(first)
@@ -98,12 +101,24 @@ def place_half(cut: Cut, peaks: Mapping[Value, float]) -> set[str]:
     while changed:
         changed = False
         for stage in stages:
-            half_inputs = {port for port in stage.inputs if (stage, port) not in single and not stage.kernel}
+            takes_half = not stage.kernel or overwrites_rows(stage.ops[-1])
+            half_inputs = {port for port in stage.inputs if (stage, port) not in single and takes_half}
             stage.half_ops, half_values = _spread_forwards(stage, half_inputs, pinned[stage])
+            half_values.update(filter(_is_plain_fill, stage.outputs))
             ports = stage.inputs + stage.outputs
             stage.half_ports = {port for port in ports if port in half_values and (stage, port) not in single}
             changed |= spread(single, [(stage, port) for port in ports if port not in half_values])
+    half_weights = settle_precision(stages)
+    single.update(name for weight, name in cut.shared_weights.items() if weight not in half_weights)
+    single.difference_update(cut.shared_weights[weight] for weight in half_weights)
     return {name for name, tensor in cut.tensors.items() if tensor.dtype == "float32" and name not in single}
+
+
+def _is_plain_fill(value: Value) -> bool:
+    """Such as an empty cache or a closed gate's zeros, which may take the type of what later stands in their place."""
+    copy = value.made_by("Identity")
+    fill = uniform_fill(copy.operands[0]) if copy and value.dtype == "float32" else None
+    return fill is not None and _fits(_peak(fill))
 
 
 def _fits(peak: float) -> bool:

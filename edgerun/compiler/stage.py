@@ -30,6 +30,7 @@ class StageGraph:
     ops: list[Op]  # in an order that can run, floating ones included
     inputs: list[Value]
     outputs: list[Value]
+    weights: list[Value] = field(default_factory=list)  # constants that come as inputs, after the others
     half_ops: set[Op] = field(default_factory=set)
     half_ports: set[Value] = field(default_factory=set)
 
@@ -194,7 +195,7 @@ def to_onnx(
                 probe_outputs.append(onnx_nodes.value_info(f"probe{len(probe_outputs)}", (), value.dtype))
                 writer.add(op_type, [writer.stored(value)], [probe_outputs[-1].name], keepdims=0)
 
-    for position, value in enumerate(stage.inputs):
+    for position, value in enumerate(stage.inputs + stage.weights):
         dtype = typed(value, value in stage.half_ports)
         graph.input.append(onnx_nodes.value_info(writer.define(value, dtype, f"in{position}"), value.shape, dtype))
     probe(stage.inputs)

@@ -2,13 +2,14 @@
 
 import ctypes
 import time
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from edgerun.devices import Timestamp
+from edgerun.devices import Device, Timestamp
 from edgerun.memory import SCRATCH_ALIGNMENT_BYTES, align
-from edgerun.plan import Array
+from edgerun.plan import Array, Precision, Stage
 
 
 class CpuDevice:
@@ -63,3 +64,20 @@ class CpuDevice:
 
     def close(self) -> None:
         self._allocations.clear()
+
+
+def row_writer(
+    device: Device, stage: Stage, precision: Precision, inputs: Sequence[int], output: int
+) -> Callable[[], None]:
+    """The kernel that overwrites rows of a table, in place if `output` is where the table already is."""
+    table, rows, updates = (
+        device.mirror(address, port.size_bytes(precision)).view(port.numpy_dtype(precision)).reshape(port.shape)
+        for address, port in zip([output, *inputs[1:]], stage.inputs, strict=True)
+    )
+    rows, source = rows[:, 0], inputs[0]
+
+    def write() -> None:
+        device.copy(output, source, table.nbytes)
+        table[rows] = updates
+
+    return write

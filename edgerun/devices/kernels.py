@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from edgerun.errors import EngineError, first_line
-from edgerun.plan import Stage
+from edgerun.plan import Precision, Stage
 
 # These three mirror the sources.
 BLOCK_THREADS = 256
@@ -85,18 +85,22 @@ def scratch_bytes(stage: Stage) -> int:
     return 0 if stage.kernel.name == "scatter" else 8 * _lines(stage)[2]
 
 
-def stage_launches(stage: Stage, inputs: Sequence[int], outputs: Sequence[int], scratch: int) -> list[Launch]:
+def stage_launches(
+    stage: Stage, precision: Precision, inputs: Sequence[int], outputs: Sequence[int], scratch: int
+) -> list[Launch]:
     assert stage.kernel is not None
     options = stage.kernel.options
     if stage.kernel.name == "scatter":
         table, updates = stage.outputs[0], stage.inputs[-1]
         if "fill_bits" in options:
             repeats = 1 if table.dtype == "int64" else (1 << 32) + 1
-            start = fill(outputs[0], table.size_bytes(), int(options["fill_bits"]) * repeats)
+            start = [fill(outputs[0], table.size_bytes(), int(options["fill_bits"]) * repeats)]
         else:
-            start = copy(outputs[0], inputs[0], table.size_bytes())
+            start = [] if outputs[0] == inputs[0] else [copy(outputs[0], inputs[0], table.size_bytes(precision))]
         kernel = f"scatter_{options['reduction']}_{table.dtype}"
-        return [start, _elementwise(kernel, math.prod(updates.shape), outputs[0], *inputs[-2:], table.shape[1])]
+        if stage.kernel.overwrites_rows:
+            kernel = f"overwrite_{table.numpy_dtype(precision).itemsize}_bytes"
+        return [*start, _elementwise(kernel, math.prod(updates.shape), outputs[0], *inputs[-2:], table.shape[1])]
 
     length, stride, tile_count = _lines(stage)
     dtype, line = stage.inputs[0].dtype, (length, stride, int(options.get("reverse", 0)))

@@ -1,0 +1,102 @@
+"""Finds a loop's writes of a few rows into a large carry, such as a key/value cache, and gives them to a kernel.
+
+An engine's outputs never overlap its inputs, so inside one the whole table would be copied on every trip.
+"""
+
+import math
+
+import numpy as np
+
+from edgerun.compiler.builder import Builder, Scope
+from edgerun.compiler.dead_code import blocks_of
+from edgerun.compiler.program import Block, Branch, Loop, Op, Value
+from edgerun.compiler.substitute import substitute_in, substituted
+
+# A copy of less costs less than the two more launches.
+_SMALLEST_TABLE_BYTES = 1024
+_LARGEST_WRITTEN_SHARE = 0.5
+_ITEM_BYTES = (2, 4, 8)
+
+
+def write_in_place(main: Block) -> None:
+    _Finder().visit(main)
+
+
+class _Finder:
+    def __init__(self) -> None:
+        self._build = Builder()
+        self._carried: set[Value] = set()
+        self._replacements: dict[Value, Value] = {}
+
+    def visit(self, block: Block) -> None:
+        items, block.items = block.items, []
+        for item in items:
+            substitute_in(item, self._replacements)
+            if isinstance(item, Loop):
+                self._carried.update(item.carries)
+            for inner in blocks_of(item):
+                self.visit(inner)
+            if isinstance(item, Branch):
+                for output, *sides in zip(item.outputs, item.taken.results, item.skipped.results, strict=True):
+                    if any(side.storage in self._carried for side in sides):
+                        self._carried.add(output)
+            block.items.append(item)
+            if isinstance(item, Op):
+                with self._build.inside(Scope(block)):
+                    self._rewrite(item)
+        block.results = [substituted(value, self._replacements) for value in block.results]
+
+    def _rewrite(self, last: Op) -> None:
+        """`last` is a scatter, or the transposition that PyTorch puts after one along a later axis."""
+        scatter = last.operands[0].producer if last.type == "Transpose" else last
+        if scatter is None or scatter.type != "ScatterND" or scatter.attributes:
+            return
+        table, indices, updates = scatter.operands
+        order = list(range(len(table.shape)))
+        if scatter is not last:
+            first = table.made_by("Transpose")
+            if first is None or _order(last) != np.argsort(_order(first)).tolist():
+                return
+            table, order = first.operands[0], _order(first)
+        indexed, others = order[: indices.shape[-1]], order[indices.shape[-1] :]
+        if table.storage in self._carried and _is_worthwhile(table, updates) and others == sorted(others):
+            self._build.module = scatter.module
+            written = self._write(table, indexed, indices, updates)
+            self._carried.add(written.storage)
+            self._replacements[last.outputs[0]] = written
+
+    def _write(self, table: Value, indexed: list[int], indices: Value, updates: Value) -> Value:
+        """In the kernel's form, on a matrix whose rows are the axes after the last that is indexed."""
+        build, leading = self._build, table.shape[: max(indexed) + 1]
+        row_count = math.prod(leading)
+        strides = [math.prod(leading[axis + 1 :]) for axis in indexed]
+        rows = build.reshape(build.cast(indices, "int64"), (indices.size // len(indexed), len(indexed)))
+        if strides != [1]:
+            rows = build.op("Mul", rows, build.constant(strides, "int64"))
+        if len(indexed) > 1:
+            rows = build.op("ReduceSum", rows, build.constant([1], "int64"))
+        at_zero = tuple(0 if axis in indexed else slice(None) for axis in range(len(leading)))
+        offsets = np.arange(row_count).reshape(leading)[at_zero].reshape(-1)
+        if offsets.size > 1:
+            rows = build.op("Add", rows, build.constant(offsets, "int64"))
+        width = table.size // row_count
+        written = build.op(
+            "ScatterND",
+            build.reshape(table, (row_count, width)),
+            build.reshape(rows, (rows.size, 1)),
+            build.reshape(updates, (rows.size, width)),
+            reduction="none",
+        )
+        return build.reshape(written, table.shape)
+
+
+def _order(transpose: Op) -> list[int]:
+    return list(transpose.attributes.get("perm") or reversed(range(len(transpose.outputs[0].shape))))
+
+
+def _is_worthwhile(table: Value, updates: Value) -> bool:
+    return (
+        table.dtype.itemsize in _ITEM_BYTES
+        and table.tensor.size_bytes() >= _SMALLEST_TABLE_BYTES
+        and 0 < updates.size <= _LARGEST_WRITTEN_SHARE * table.size
+    )
