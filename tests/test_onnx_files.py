@@ -59,7 +59,7 @@ def test_a_loop_stacks_its_outputs_over_a_fixed_number_of_trips(export):
 
 
 def test_a_loop_without_a_bound_fails_its_frame_at_the_limit(export, monkeypatch):
-    monkeypatch.setattr("edgerun.compiler.pin.MAX_LOOP_TRIPS", 50)
+    monkeypatch.setattr("edgerun.compiler.rewrites.loops.MAX_LOOP_TRIPS", 50)
     model = parse(
         """m (float x) => (float y) {
             y = Loop ("", yes, x) <body = b (int64 i, bool go, float h) => (bool on, float n) {

@@ -19,6 +19,10 @@ from edgerun.plan import STATUS_CLEAN
 _LARGEST_FOLDED_BROADCAST_ELEMENTS = 1 << 16
 
 
+def _key(op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any], output_count: int) -> Any:
+    return op_type, tuple(inputs), repr(sorted(attributes.items())), output_count
+
+
 @dataclass
 class Scope:
     block: Block = field(default_factory=Block)
@@ -29,6 +33,7 @@ class Builder:
     def __init__(self) -> None:
         self.scope = Scope()
         self.module = ""  # where the operators being emitted come from
+        self.node = ""  # and which node of a file, in words
         self.failures: list[str] = []
         self.widened: dict[Value, Value] = {}  # a uint8 value -> the same numbers as float32
         self._computed: ChainMap[Any, list[Value]] = ChainMap()
@@ -44,7 +49,11 @@ class Builder:
             self.scope, self._computed = outer
 
     def refuse(self, op_type: str, reason: str) -> ExportError:
-        return support.refusal(op_type, self.module, reason)
+        return support.refusal(op_type, self.module, self.node, reason)
+
+    def made_here(self, op: Op) -> bool:
+        """Whether the current block holds an operator."""
+        return _key(op.type, op.inputs, op.attributes, len(op.outputs)) in self._computed.maps[0]
 
     def constant(self, data: Any, dtype: DTypeLike | None = None) -> Value:
         array = np.asarray(data, dtype, order="C")
@@ -61,9 +70,9 @@ class Builder:
     def emit(
         self, op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any], output_count: int
     ) -> list[Value]:
-        key = (op_type, tuple(inputs), repr(sorted(attributes.items())), output_count)
+        key = _key(op_type, inputs, attributes, output_count)
         if key not in self._computed:
-            op = Op(op_type, list(inputs), attributes, [], self.module)
+            op = Op(op_type, list(inputs), attributes, [], self.module, node=self.node)
             try:
                 outputs = self._add(op, output_count)
             except ExportError:

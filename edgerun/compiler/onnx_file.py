@@ -33,14 +33,29 @@ def read_onnx(path: Path) -> ir.Model:
         model.graph.sort()  # some quantisers leave nodes out of order
     except ValueError as error:
         raise InputError(f"{path} is not valid ONNX: {error}") from error
-    opset = model.opset_imports.get("", OPSET)
-    if opset < OPSET:
-        logging.getLogger(version_converter.__name__).setLevel(logging.ERROR)  # it warns on every old opset
-        version_converter.convert_version(model, OPSET, fallback=True)
-        if model.opset_imports[""] != OPSET:
-            raise ExportError(f"{path} has opset {opset} and cannot be converted; export it at opset 18 to {OPSET}")
+    if model.opset_imports.get("", OPSET) < OPSET:
+        _convert(model, path)
     InlinePass(criteria=lambda function: function.domain != markers.DOMAIN)(model)
     return model
+
+
+def _convert(model: ir.Model, path: Path) -> None:
+    """The converter warns on every old opset, and gives its reason for a failure only in its log."""
+    opset, logger = model.opset_imports[""], logging.getLogger(version_converter.__name__)
+    causes: list[BaseException | None] = []
+
+    def keep_quiet(record: logging.LogRecord) -> bool:
+        causes.extend(record.exc_info[1:2] if record.exc_info else ())
+        return False
+
+    logger.addFilter(keep_quiet)
+    try:
+        version_converter.convert_version(model, OPSET, fallback=True)
+    finally:
+        logger.removeFilter(keep_quiet)
+    if model.opset_imports[""] != OPSET:
+        cause = f" ({first_line(causes[0]).rpartition('failed: ')[2]})" if causes and causes[0] else ""
+        raise ExportError(f"{path} has opset {opset} and cannot be converted{cause}; export it at opset 18 to {OPSET}")
 
 
 def declared_types(model: ir.Model) -> dict[str, Tensor]:

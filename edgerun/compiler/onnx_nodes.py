@@ -1,10 +1,12 @@
-"""One operator as ONNX: its proto, its output types, and its value when all inputs are constant."""
+"""One operator as ONNX: its proto, its output types, its value on constant inputs, and its definition."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx
+import onnx.inliner
+import onnx_ir as ir
 from onnx import helper, numpy_helper
 
 from edgerun.backends.onnx_runtime import plain_session
@@ -68,3 +70,30 @@ def evaluate(op: Op, output_count: int) -> list[Array]:
     )
     session = plain_session(make_model(graph).SerializeToString(), threaded=False)
     return list(session.run(None, {name: value.constant for name, value in operands.items()}))
+
+
+def function_body(node: ir.Node, inputs: Sequence[Any], opset: int) -> ir.Graph | None:
+    """The graph by which ONNX defines a node at these inputs, if it does. Absent inputs and outputs are left out."""
+    if not onnx.defs.has(node.op_type, opset) or any(isinstance(value, list) for value in inputs):
+        return None
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    if not (schema.has_function or schema.has_context_dependent_function):  # type: ignore[attr-defined]
+        return None
+    names = [f"x{position}" if value else "" for position, value in enumerate(inputs)]
+    results = [f"y{position}" if value.name else "" for position, value in enumerate(node.outputs)]
+    call = helper.make_node(node.op_type, names, results)
+    call.attribute.extend(ir.serde.serialize_attribute(attribute) for attribute in node.attributes.values())
+    call.attribute.extend(
+        attribute.default_value
+        for name, attribute in schema.attributes.items()
+        if name not in node.attributes and attribute.default_value.type
+    )
+    graph = helper.make_graph(
+        [call],
+        node.op_type,
+        [value_info(name, value.shape, value.dtype) for name, value in zip(names, inputs, strict=True) if value],
+        [helper.make_empty_tensor_value_info(name) for name in results if name],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
+    body = onnx.inliner.inline_selected_functions(model, [("", node.op_type)], inline_schema_functions=True).graph
+    return None if any(inner.op_type == node.op_type for inner in body.node) else ir.serde.deserialize_graph(body)

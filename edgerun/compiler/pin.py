@@ -9,17 +9,20 @@ import onnx
 import onnx_ir as ir
 
 from edgerun import markers
-from edgerun.compiler import rewrites
+from edgerun.compiler import rewrites, support
 from edgerun.compiler.builder import Builder, Scope
-from edgerun.compiler.program import OPSET, Branch, Loop, Program, Value
+from edgerun.compiler.onnx_nodes import function_body
+from edgerun.compiler.program import OPSET, Branch, Program, Value
+from edgerun.compiler.rewrites import loops
 from edgerun.errors import ExportError
-from edgerun.plan import MAX_LOOP_TRIPS, STATUS_CLEAN, STATUS_STATE_NOT_FINITE, Array
+from edgerun.plan import STATUS_STATE_NOT_FINITE, Array
 
 # Keys of a node's metadata. `sink` writes the first four.
 NAME, KIND, LABEL, OPTIONAL = "edgerun.name", "edgerun.kind", "edgerun.label", "edgerun.optional"
 FIRST_ARM = "first_arm"
 TORCH_SCOPES = "pkg.torch.onnx.name_scopes"
 TRACED_ROOT = "edgerun_model"
+_MALFORMED = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, LookupError, ValueError)
 
 
 def pin(model: ir.Model, example: Mapping[str, Array], state: Mapping[str, str]) -> Program:
@@ -29,6 +32,8 @@ def pin(model: ir.Model, example: Mapping[str, Array], state: Mapping[str, str])
     walker.values.update({value: inputs[value.name] for value in graph.inputs if value.name in inputs})
     outputs = dict(zip([str(value.name) for value in graph.outputs], walker.run(graph), strict=True))
     for name, output in outputs.items():
+        if isinstance(output, list):
+            raise ExportError(f"output '{name}' is a sequence; join it with ConcatFromSequence, or return its tensors")
         if output.size == 0:
             raise ExportError(f"output '{name}' is empty ({output.tensor}); leave it out")
 
@@ -58,25 +63,38 @@ def module_of(node: ir.Node) -> str:
     return name.rpartition("/")[0].strip("/").replace("/", ".") if "/" in name else name
 
 
+def _label(node: ir.Node) -> str:
+    """How a user finds a node in a file. A traced module has no file."""
+    made = next((value.name for value in node.outputs if value.name), "%")
+    if TORCH_SCOPES in node.metadata_props or made.startswith("%"):
+        return ""
+    return f"the {node.op_type} node " + (f"'{node.name}'" if node.name else f"that makes '{made}'")
+
+
 class _Walker:
     def __init__(self, opset: int) -> None:
         self.build = Builder()
         self.values: dict[ir.Value, Any] = {}
         self._opset = opset
-        self._unnamed_count = 0
+        self._unnamed: dict[ir.Node, int] = {}
+        self._inside_function = False
 
-    def run(self, graph: ir.Graph) -> list[Value]:
-        for node in graph:
-            self.build.module = module_of(node)
-            try:
-                outputs = self._emit(node)
-            except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
-                raise self.build.refuse(node.op_type, f"is not valid at these shapes and types: {error}") from error
-            self.values.update(zip(node.outputs, outputs, strict=False))
-        results = [self._value(value) for value in graph.outputs]
-        if any(isinstance(result, list) for result in results):
-            raise ExportError(f"graph '{graph.name}' returns a sequence; return tensors of a fixed shape")
-        return results
+    def run(self, graph: ir.Graph) -> list[Any]:
+        """A graph's results: values, and lists of them for sequences."""
+        build = self.build
+        outer = build.module, build.node
+        try:
+            for node in graph:
+                if not self._inside_function:
+                    build.module, build.node = module_of(node), _label(node)
+                try:
+                    outputs = self._emit(node)
+                except _MALFORMED as error:
+                    raise build.refuse(node.op_type, f"is not valid at these shapes and types: {error}") from error
+                self.values.update(zip(node.outputs, outputs, strict=False))
+        finally:
+            build.module, build.node = outer
+        return [self._value(value) for value in graph.outputs]
 
     def _value(self, value: ir.Value | None) -> Any:
         if value is None:
@@ -96,6 +114,11 @@ class _Walker:
             return self._branch(node, inputs[0])
         if node.op_type == "Loop":
             return self._loop(node, *inputs)
+        if node.op_type == "Scan":
+            return self._scan(node, inputs)
+        is_known = support.is_listed(node.op_type) or rewrites.has_rewrite(node.op_type)
+        if not is_known and (outputs := self._expanded(node, inputs)):
+            return outputs
         while inputs and inputs[-1] is None:
             inputs.pop()
         first = node.inputs[0] if node.inputs else None
@@ -123,10 +146,9 @@ class _Walker:
     def _name(self, node: ir.Node) -> str:
         if name := node.metadata_props.get(NAME, node.name):
             return name
-        self._unnamed_count += 1
-        return f"{node.op_type.lower()}_{self._unnamed_count}"
+        return f"{node.op_type.lower()}_{self._unnamed.setdefault(node, len(self._unnamed) + 1)}"
 
-    def _branch(self, node: ir.Node, predicate: Value) -> list[Value]:
+    def _branch(self, node: ir.Node, predicate: Value) -> list[Any]:
         build, name = self.build, self._name(node)
         graphs = [node.attributes[side].as_graph() for side in ("then_branch", "else_branch")]
         if predicate.constant is not None:
@@ -136,6 +158,8 @@ class _Walker:
             with build.inside(scope):
                 scope.block.results = [*self.run(graph), build.status()]
         taken, skipped = (scope.block for scope in scopes)
+        if any(isinstance(result, list) for result in taken.results + skipped.results):
+            raise ExportError(f"'{name}' returns a sequence; return tensors of a fixed shape from both its sides")
         sides = [[str(result.tensor) for result in block.results[:-1]] for block in (taken, skipped)]
         if sides[0] != sides[1]:
             raise ExportError(
@@ -164,59 +188,60 @@ class _Walker:
         )
         return outputs[:-1]
 
-    def _loop(self, node: ir.Node, limit: Value | None, go: Value | None, *initial: Value) -> list[Value]:
-        build, name, graph = self.build, self._name(node), node.attributes["body"].as_graph()
-        true, zero = build.constant(True), build.constant(0, "int64")
-        go = build.reshape(go, ()) if go else true
-        limit = build.reshape(limit, ()) if limit else None
-        fixed_limit = max(limit.constant.item(), 0) if limit and limit.constant is not None else None
-        if limit and fixed_limit is None:
-            go = build.op("And", go, build.op("Less", zero, limit))
-        starts = [go, zero, build.constant(STATUS_CLEAN, "int32"), *initial]
-        carries = [start.like() for start in starts]
-        _, trip, status, *carried = carries
-        # The two loop-control inputs may be declared as scalars or with one element.
-        controls = [
-            build.reshape(value, [1] * len(declared.shape or ()))
-            for value, declared in zip((trip, true), graph.inputs, strict=False)
-        ]
-        self.values.update(zip(graph.inputs, [*controls, *carried], strict=True))
+    def _loop(self, node: ir.Node, limit: Value | None = None, go: Value | None = None, *initial: Any) -> list[Any]:
+        build, graph = self.build, node.attributes["body"].as_graph()
 
-        with build.inside(Scope()) as scope:
-            go_on, *results = self.run(graph)
-            go_on, following_trip = build.reshape(go_on, ()), build.op("Add", trip, build.constant(1, "int64"))
-            if limit and fixed_limit is None:
-                go_on = build.op("And", go_on, build.op("Less", following_trip, limit))
-            for position, row in enumerate(results[len(initial) :], len(initial)):
-                if not fixed_limit or fixed_limit > MAX_LOOP_TRIPS or go is not true or go_on is not true:
-                    raise ExportError(
-                        f"loop '{name}' stacks an output over a number of trips that depends on the data; "
-                        "carry a buffer of a fixed size instead"
-                    )
-                starts.append(build.expand(build.constant(0, row.dtype), (fixed_limit, *row.shape)))
-                carries.append(starts[-1].like())
-                where = build.op(
-                    "Equal", build.constant(np.arange(fixed_limit).reshape(-1, *[1] * len(row.shape))), trip
-                )
-                results[position] = rewrites.emit(build, rewrites.Call("Where", [where, row, carries[-1]], {}, 1))[0]
-            checked = bool(scope.statuses)
-            scope.statuses.append(status)
-            scope.block.results = [go_on, following_trip, build.status(), *results]
+        def step(trip: Value, carries: Sequence[Any]) -> list[Any]:
+            # The two loop-control inputs may be declared as scalars or with one element.
+            controls = [
+                build.reshape(value, [1] * len(declared.shape or ()))
+                for value, declared in zip((trip, build.constant(True)), graph.inputs, strict=False)
+            ]
+            return self._call(graph, [*controls, *carries])
 
-        for start, result in zip(starts, scope.block.results, strict=True):
-            if start.tensor != result.tensor:
-                raise ExportError(
-                    f"a carry of loop '{name}' changes from {start.tensor} to {result.tensor}; "
-                    "carry a buffer of a fixed size instead"
-                )
-        outputs = [start.like() for start in starts]
-        max_trips = MAX_LOOP_TRIPS if fixed_limit is None else min(fixed_limit, MAX_LOOP_TRIPS)
-        build.scope.block.items.append(Loop(name, max_trips, starts, carries, scope.block, outputs))
-        if checked:
-            build.scope.statuses.append(outputs[2])
-        if max_trips != fixed_limit:
-            build.check(build.op("Not", outputs[0]), f"loop '{name}' passed the limit of {MAX_LOOP_TRIPS} trips")
-        return outputs[3:]
+        lengths = [stack.shape[0] for stack in node.outputs[len(initial) :] if stack.shape]
+        declared = next((length for length in lengths if isinstance(length, int)), None)
+        return loops.emit_loop(build, loops.LoopSource(self._name(node), limit, go, initial, step, declared))
+
+    def _scan(self, node: ir.Node, inputs: list[Value]) -> list[Value]:
+        graph, settings = node.attributes["body"].as_graph(), node.attributes
+        carry_count = len(inputs) - settings["num_scan_inputs"].as_int()
+
+        def moved(values: Sequence[Value], axes: str, to_front: bool) -> list[Value]:
+            results: list[Value] = []
+            for value, axis in zip(values, settings.get_ints(axes, [0] * len(values)), strict=True):
+                order = [*range(len(value.shape))]
+                order.insert(0, order.pop(axis))
+                perm = {"perm": order if to_front else np.argsort(order).tolist()}
+                results += rewrites.emit(self.build, rewrites.Call("Transpose", [value], perm)) if axis else [value]
+            return results
+
+        outputs = loops.scan(
+            self.build,
+            self._name(node),
+            inputs[:carry_count],
+            moved(inputs[carry_count:], "scan_input_axes", to_front=True),
+            lambda carries, rows: self._call(graph, [*carries, *rows]),
+            settings.get_ints("scan_input_directions", ()),
+            settings.get_ints("scan_output_directions", ()),
+        )
+        return [*outputs[:carry_count], *moved(outputs[carry_count:], "scan_output_axes", to_front=False)]
+
+    def _call(self, graph: ir.Graph, arguments: Sequence[Any]) -> list[Any]:
+        self.values.update(zip(graph.inputs, arguments, strict=True))
+        return self.run(graph)
+
+    def _expanded(self, node: ir.Node, inputs: list[Any]) -> list[Any] | None:
+        """An operator that ONNX defines by simpler ones, such as Attention, as those. Errors name the operator."""
+        body = None if node.domain else function_body(node, inputs, self._opset)
+        if body is None:
+            return None
+        outer, self._inside_function = self._inside_function, True
+        try:
+            results = iter(self._call(body, [value for value in inputs if value]))
+        finally:
+            self._inside_function = outer
+        return [next(results) if output.name else None for output in node.outputs]
 
 
 def _output_count(node: ir.Node) -> int:

@@ -54,6 +54,7 @@ class Op:
     module: str
     # A floating operator belongs to no block: each stage that reads it gets its own copy.
     floating: bool = False
+    node: str = ""  # where an ONNX file has it, in words
 
     @property
     def operands(self) -> list[Value]:

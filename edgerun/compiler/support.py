@@ -38,9 +38,13 @@ DATA_DEPENDENT_SHAPE = (
     "has a shape that depends on the data; keep shapes fixed with a mask and `where`, or use edgerun.nn.pruned"
 )
 _REMEDIES = {
-    **dict.fromkeys(["Compress", "ConstantOfShape", "NonZero", "Range", "Reshape", "Unique"], DATA_DEPENDENT_SHAPE),
+    **dict.fromkeys(["Compress", "NonZero", "Unique"], DATA_DEPENDENT_SHAPE),
     **dict.fromkeys(RANDOM, "draws random numbers; pass the noise in as an input"),
-    **dict.fromkeys(["GRU", "LSTM", "RNN", "Scan"], "may not be captured; write its step with edgerun.nn.repeat"),
+    **dict.fromkeys(
+        ["ConvInteger", "DynamicQuantizeLinear", "MatMulInteger", "QLinearConv", "QLinearMatMul"],
+        "is a form of quantisation that TensorRT lacks; export the float model, or quantise it to symmetric Q/DQ pairs",
+    ),
+    "BitShift": "is not in TensorRT; multiply or divide by a power of two",
     "NonMaxSuppression": "has a shape that depends on the data; return the top k boxes and a mask",
 }
 # Operands that must be known at export, beyond those that decide a shape.
@@ -50,12 +54,12 @@ _CONSTANT_OPERANDS = {
     "QuantizeLinear": (1, 2),
     "DequantizeLinear": (1, 2),
 }
+_RESIZED_AXES = {"linear": 3, "cubic": 2}
 _ATTRIBUTE_VALUES: dict[str, dict[str, tuple[object, ...]]] = {
     "ArgMax": {"select_last_index": (0,)},
     "ArgMin": {"select_last_index": (0,)},
     "AveragePool": {"dilations": ([1], [1, 1], [1, 1, 1])},
     "MaxPool": {"dilations": ([1], [1, 1], [1, 1, 1])},
-    "Pad": {"mode": ("constant", "edge", "reflect")},
     "Resize": {
         "antialias": (0,),
         "keep_aspect_ratio_policy": ("stretch",),
@@ -65,8 +69,8 @@ _ATTRIBUTE_VALUES: dict[str, dict[str, tuple[object, ...]]] = {
 }
 
 
-def refusal(op_type: str, module: str, reason: str) -> ExportError:
-    return ExportError(f"{op_type} in {describe_module(module)} {reason}")
+def refusal(op_type: str, module: str, node: str, reason: str) -> ExportError:
+    return ExportError(f"{op_type} in {describe_module(module)} {reason}" + (f" (at {node})" if node else ""))
 
 
 def describe_module(module: str) -> str:
@@ -78,16 +82,21 @@ def data_type(op: Op) -> np.dtype[np.generic]:
     return op.operands[1 if op.type == "Where" else 0].dtype
 
 
+def is_listed(op_type: str) -> bool:
+    """Whether it runs as it is, or has a refusal of its own."""
+    return op_type in OPERATOR_TYPES or op_type in _REMEDIES
+
+
 def check_operator(op: Op) -> None:
     if op.type not in OPERATOR_TYPES:
         remedy = "is not among the operators that edgerun runs on TensorRT 10.3; write it with simpler operators"
-        raise refusal(op.type, op.module, _REMEDIES.get(op.type, remedy))
+        raise refusal(op.type, op.module, op.node, _REMEDIES.get(op.type, remedy))
 
 
 def check_for_tensorrt(op: Op, ports: set[object]) -> None:
     """Check an operator of a finished stage, whose inputs and outputs are `ports`."""
     if reason := _unsupported_type(op, ports) or _unsupported_form(op):
-        raise refusal(op.type, op.module, reason)
+        raise refusal(op.type, op.module, op.node, reason)
 
 
 def _unsupported_type(op: Op, ports: set[object]) -> str | None:
@@ -122,8 +131,8 @@ def _unsupported_form(op: Op) -> str | None:
         return "returns its mean and deviation, which TensorRT lacks; compute them with ReduceMean"
     if op.type == "GridSample" and len(op.operands[0].shape) != 4:
         return "samples a volume, and TensorRT 10.3 samples images only; fold the depth into the batch"
-    if op.type == "Einsum":
-        terms = op.attributes["equation"].replace(" ", "").split("->")[0].split(",")
-        if len(terms) > 2 or any(len(set(term)) < len(term) for term in terms):
-            return "has an ellipsis, a diagonal or over two operands, which TensorRT 10.3 lacks; name every axis"
+    if op.type == "Resize" and (free := _RESIZED_AXES.get(op.attributes.get("mode", "nearest"))):
+        before, after = op.operands[0].shape, op.outputs[0].shape
+        if before[:-free] != after[:-free]:
+            return f"interpolates before the last {free} axes, which TensorRT lacks; transpose those axes to the end"
     return None

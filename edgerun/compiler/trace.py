@@ -15,15 +15,13 @@ from torch import Tensor, nn
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from edgerun.compiler import pin
-from edgerun.compiler.attention import plain_attention
 from edgerun.compiler.program import OPSET
 from edgerun.compiler.sink import sink
 from edgerun.compiler.support import describe_module
+from edgerun.compiler.translations import translations
 from edgerun.errors import EdgerunError, ExportError, InputError, first_line
 from edgerun.nn import tracing
 from edgerun.plan import Array
-
-_TRANSLATIONS: dict[Any, Any] = {torch.ops.aten.scaled_dot_product_attention.default: plain_attention}
 
 
 class _Traced(nn.Module):
@@ -69,7 +67,7 @@ def trace(model: nn.Module, example: Mapping[str, Array]) -> ir.Model:
         with _evaluating(traced), _quiet(), torch.no_grad():
             program = torch.export.export(traced, arguments, strict=False)
             exported = torch.onnx.export(
-                program, opset_version=OPSET, custom_translation_table=_TRANSLATIONS, optimize=False, verbose=False
+                program, opset_version=OPSET, custom_translation_table=translations(), optimize=False, verbose=False
             )
     except EdgerunError:
         raise
