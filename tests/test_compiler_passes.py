@@ -108,3 +108,15 @@ def test_a_shared_weight_is_fp16_only_if_every_use_can_be(gain, half, export):
     with edgerun.load(bundle, device="cpu", precision="fp16") as runtime:
         for size in np.arange(2):
             assert_same(runtime.run({**inputs, "size": size}).outputs, eager(model, {**inputs, "size": size}), 5e-3)
+
+
+@pytest.mark.parametrize("rows", [1024, 522, 513])
+def test_arithmetic_on_short_rows_is_unchanged_by_regrouping(rows, export):
+    def model(points, limit):
+        moved = (points - torch.tensor([1.0, 2.0, 3.0])) / torch.tensor([[2.0, 4.0, 8.0]])
+        far = moved[..., :1] > limit
+        return {"moved": torch.where(far, moved, 0.0), "inside": torch.tensor([0.0, 1.0, -1.0]) < points, "far": far}
+
+    inputs = {"points": floats(1, rows, 3), "limit": np.float32(-0.5)}
+    with edgerun.load(export(model, inputs), device="cpu") as runtime:
+        assert_same(runtime.run(inputs).outputs, eager(model, inputs), 0)

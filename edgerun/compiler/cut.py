@@ -9,7 +9,8 @@ from edgerun.compiler import grouping
 from edgerun.compiler.coalesce import UNDEFINED, coalesce
 from edgerun.compiler.dead_code import blocks_of, remove_dead_code, sources
 from edgerun.compiler.hoist import hoist_shared_work
-from edgerun.compiler.in_place import write_in_place
+from edgerun.compiler.in_place import InPlaceWrites
+from edgerun.compiler.long_rows import LongRows
 from edgerun.compiler.program import Block, Branch, Loop, Op, Program, Value
 from edgerun.compiler.shared_weights import share_weights
 from edgerun.compiler.stage import StageGraph, collect, kernel_ports
@@ -32,7 +33,8 @@ class Cut:
 def cut(program: Program) -> Cut:
     main = Block(program.items, [*program.outputs.values(), *([program.status] if program.status else [])])
     _read_predicates_in_place(main)
-    write_in_place(main)
+    for rewriter in (InPlaceWrites(), LongRows()):
+        rewriter.visit(main)
     remove_dead_code(main)
     hoist_shared_work(main, set(program.inputs.values()))
     _give_storage(main)

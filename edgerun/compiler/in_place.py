@@ -7,10 +7,8 @@ import math
 
 import numpy as np
 
-from edgerun.compiler.builder import Builder, Scope
-from edgerun.compiler.dead_code import blocks_of
-from edgerun.compiler.program import Block, Branch, Loop, Op, Value
-from edgerun.compiler.substitute import substitute_in, substituted
+from edgerun.compiler.program import Branch, Loop, Op, Value
+from edgerun.compiler.substitute import Rewriter
 
 # A copy of less costs less than the two more launches.
 _SMALLEST_TABLE_BYTES = 1024
@@ -18,56 +16,42 @@ _LARGEST_WRITTEN_SHARE = 0.5
 _ITEM_BYTES = (2, 4, 8)
 
 
-def write_in_place(main: Block) -> None:
-    _Finder().visit(main)
-
-
-class _Finder:
+class InPlaceWrites(Rewriter):
     def __init__(self) -> None:
-        self._build = Builder()
+        super().__init__()
         self._carried: set[Value] = set()
-        self._replacements: dict[Value, Value] = {}
 
-    def visit(self, block: Block) -> None:
-        items, block.items = block.items, []
-        for item in items:
-            substitute_in(item, self._replacements)
-            if isinstance(item, Loop):
-                self._carried.update(item.carries)
-            for inner in blocks_of(item):
-                self.visit(inner)
-            if isinstance(item, Branch):
-                for output, *sides in zip(item.outputs, item.taken.results, item.skipped.results, strict=True):
-                    if any(side.storage in self._carried for side in sides):
-                        self._carried.add(output)
-            block.items.append(item)
-            if isinstance(item, Op):
-                with self._build.inside(Scope(block)):
-                    self._rewrite(item)
-        block.results = [substituted(value, self._replacements) for value in block.results]
+    def visit_control(self, item: Branch | Loop) -> None:
+        if isinstance(item, Loop):
+            self._carried.update(item.carries)
+        super().visit_control(item)
+        if isinstance(item, Branch):
+            for output, *sides in zip(item.outputs, item.taken.results, item.skipped.results, strict=True):
+                if any(side.storage in self._carried for side in sides):
+                    self._carried.add(output)
 
-    def _rewrite(self, last: Op) -> None:
+    def rewritten(self, last: Op) -> Value | None:
         """`last` is a scatter, or the transposition that PyTorch puts after one along a later axis."""
         scatter = last.operands[0].producer if last.type == "Transpose" else last
         if scatter is None or scatter.type != "ScatterND" or scatter.attributes:
-            return
+            return None
         table, indices, updates = scatter.operands
         order = list(range(len(table.shape)))
         if scatter is not last:
             first = table.made_by("Transpose")
             if first is None or _order(last) != np.argsort(_order(first)).tolist():
-                return
+                return None
             table, order = first.operands[0], _order(first)
         indexed, others = order[: indices.shape[-1]], order[indices.shape[-1] :]
-        if table.storage in self._carried and _is_worthwhile(table, updates) and others == sorted(others):
-            self._build.module = scatter.module
-            written = self._write(table, indexed, indices, updates)
-            self._carried.add(written.storage)
-            self._replacements[last.outputs[0]] = written
+        if not (table.storage in self._carried and _is_worthwhile(table, updates) and others == sorted(others)):
+            return None
+        written = self._write(table, indexed, indices, updates)
+        self._carried.add(written.storage)
+        return written
 
     def _write(self, table: Value, indexed: list[int], indices: Value, updates: Value) -> Value:
         """In the kernel's form, on a matrix whose rows are the axes after the last that is indexed."""
-        build, leading = self._build, table.shape[: max(indexed) + 1]
+        build, leading = self.build, table.shape[: max(indexed) + 1]
         row_count = math.prod(leading)
         strides = [math.prod(leading[axis + 1 :]) for axis in indexed]
         rows = build.reshape(build.cast(indices, "int64"), (indices.size // len(indexed), len(indexed)))
