@@ -126,6 +126,19 @@ def test_a_kill_at_any_point_of_a_build_keeps_the_earlier_engines(site, simulate
     assert len(states) > 8
 
 
+def test_no_kill_of_a_build_leaves_a_wrong_engine_that_a_load_trusts(site, simulated_gpu):
+    def build():
+        with pytest.raises(edgerun.CheckError):
+            edgerun.build(site.bundle)
+
+    simulated_gpu.tensorrt.spoil = lambda graph, result: 2 * result
+    states = after_each_kill(build, site.bundle, site.store)
+    assert any(list(bundle.glob("engines/*.engine")) for bundle in states)
+    for bundle in states:
+        with pytest.raises(edgerun.EdgerunError, match=r"misses the references|not built"):
+            edgerun.load(bundle, strict=True)
+
+
 def test_a_full_disk_at_any_point_of_a_build_is_reported_and_spoils_nothing(site, simulated_gpu):
     failures = 0
     for error in with_each_full_disk(lambda: edgerun.build(site.bundle, precision="fp32")):

@@ -67,6 +67,7 @@ def check_built(engine: Engine) -> list[StageResult]:
             "; use precision fp32, or export with examples like the real data" if engine.precision == "fp16" else ""
         )
         raise CheckError(f"{engine.name} misses the references: {failed[0]}{remedy}")
+    engine.cache.mark_checked()
     return results
 
 
@@ -89,7 +90,7 @@ def start(
     def attempt(choice: Choice) -> tuple[Workspace, Executor, list[str], ExitStack]:
         with ExitStack() as cleanup:
             ready = cleanup.enter_context(opened(choice, bundle, EngineCache(bundle.path, strict=strict), progress))
-            if ready.cache.built.keys() & bundle.plan.stages.keys():
+            if ready.cache.unchecked.keys() & bundle.plan.stages.keys():
                 check_built(ready)
             with ready.device.active():
                 workspace = Workspace(ready)
