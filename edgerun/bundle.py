@@ -5,19 +5,18 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from edgerun import bundle_check, files, serial
-from edgerun.errors import BundleError, ExportError
+from edgerun.errors import BundleError
 from edgerun.plan import Array, Plan, Tensor
-from edgerun.plan_check import MAX_NESTING, require
+from edgerun.plan_check import MAX_NESTING, MAX_STEPS, check_step_count, require
 
 FORMAT = "edgerun-bundle"
 FORMAT_VERSION = 1
@@ -29,10 +28,11 @@ ENGINE_FOLDER = "engines"
 CALIBRATION_FOLDER = "calibrations"
 MAX_MANIFEST_BYTES = 128 << 20
 
-_EXPORTED_FOLDERS = (STAGE_FOLDER, WEIGHT_FOLDER, REFERENCE_FOLDER)
-_FOLDERS = (*_EXPORTED_FOLDERS, ENGINE_FOLDER, CALIBRATION_FOLDER)
-_NAMED_BY_CONTENT = re.compile(r".*-[0-9a-f]{12}\.onnx|[0-9a-f]{32}\.bin")
-_FILE_NAME = re.compile(rf"({'|'.join(_EXPORTED_FOLDERS)})/\w[\w.-]*")
+_THREADED_BYTES = 1 << 20
+EXPORTED_FOLDERS = (STAGE_FOLDER, WEIGHT_FOLDER, REFERENCE_FOLDER)
+_FOLDERS = (*EXPORTED_FOLDERS, ENGINE_FOLDER, CALIBRATION_FOLDER)
+_FILE_NAME = re.compile(rf"({'|'.join(EXPORTED_FOLDERS)})/\w[\w.-]*")
+_STEP = re.compile(rb'"type": ?"(?:Run|Copy|If|While)"')
 _REMEDY = "copy the bundle again or export it again"
 _TOO_DEEP = f"it nests past the limit of {MAX_NESTING} levels"
 
@@ -92,37 +92,41 @@ class Bundle:
 def open_bundle(path: str | os.PathLike[str]) -> Bundle:
     """Read a bundle's manifest, and check the plan and every file against it."""
     path = Path(path)
-    envelope = _read_envelope(path)
+    envelope = read_envelope(path)
     if envelope.get("version") != FORMAT_VERSION:
         raise BundleError(
             f"{path} has format version {envelope.get('version')!r:.40}, and this edgerun reads version "
             f"{FORMAT_VERSION}; upgrade edgerun"
         )
     try:
-        manifest = _read_manifest(envelope)
-        bundle_check.check_manifest(manifest, bundle_check.file_sizes(path, _FOLDERS))
-        _check_checksums(path, manifest.checksums)
+        manifest, sizes = _read_manifest(envelope), bundle_check.file_sizes(path, _FOLDERS)
+        bundle_check.check_manifest(manifest, sizes)
+        _check_checksums(path, manifest.checksums, sizes)
         bundle_check.check_stage_files(path, manifest.plan, manifest.checksums)
     except ValueError as error:
         raise BundleError(f"{path} is damaged: {error}; {_REMEDY}") from error
     except OSError as error:
         raise BundleError(f"cannot read {error.filename or path}: {error.strerror}") from error
-    return Bundle(path.absolute(), manifest, _content_sha256(envelope["content"]["plan"]))
+    return Bundle(path.absolute(), manifest, content_sha256(envelope["content"]["plan"]))
 
 
-def _read_envelope(path: Path) -> dict[str, Any]:
+def read_envelope(path: Path) -> dict[str, Any]:
     file = path / MANIFEST
     try:
         if not file.is_file():
-            raise BundleError(
-                f"{path} is not a bundle: " + (f"it has no {MANIFEST}" if path.exists() else "no such path")
+            cause = (
+                f"it has no {MANIFEST}" if path.is_dir() else "it is not a folder" if path.exists() else "no such path"
             )
+            raise BundleError(f"{path} is not a bundle: {cause}")
         bundle_check.refuse_link(path, MANIFEST)
-        envelope = json.loads(files.read_bytes(file, MAX_MANIFEST_BYTES))
+        text = files.read_bytes(file, MAX_MANIFEST_BYTES)
+        # Counted in the text as well, since parsing takes ten times its memory.
+        check_step_count(sum(1 for _ in islice(_STEP.finditer(text), MAX_STEPS + 1)))
+        envelope = json.loads(text)
     except OSError as error:
         raise BundleError(f"cannot read {file}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
-        cause = _TOO_DEEP if isinstance(error, RecursionError) else error
+        cause = _TOO_DEEP if isinstance(error, RecursionError) else str(error)
         raise BundleError(f"{path} is damaged or not a bundle: {MANIFEST}: {cause}; {_REMEDY}") from error
     if not isinstance(envelope, dict) or envelope.get("format") != FORMAT:
         raise BundleError(f"{path} is not a bundle: its {MANIFEST} is not edgerun's")
@@ -132,7 +136,7 @@ def _read_envelope(path: Path) -> dict[str, Any]:
 def _read_manifest(envelope: dict[str, Any]) -> Manifest:
     try:
         content = envelope.get("content")
-        require(envelope.get("sha256") == _content_sha256(content), f"{MANIFEST} fails its checksum (it was altered)")
+        require(envelope.get("sha256") == content_sha256(content), f"{MANIFEST} fails its checksum (it was altered)")
         manifest = serial.from_json(Manifest, content)
     except (TypeError, RecursionError) as error:
         raise ValueError(f"{MANIFEST}: {_TOO_DEEP if isinstance(error, RecursionError) else error}") from error
@@ -141,120 +145,19 @@ def _read_manifest(envelope: dict[str, Any]) -> Manifest:
     return manifest
 
 
-def _check_checksums(path: Path, checksums: dict[str, str]) -> None:
+def _check_checksums(path: Path, checksums: dict[str, str], sizes: dict[str, int]) -> None:
     # Hashing a large model's weights is most of the time to open it, and needs no GIL.
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
     try:
-        for name, found in zip(checksums, pool.map(files.file_sha256, map(path.joinpath, checksums)), strict=True):
-            require(found == checksums[name], f"{name} fails its checksum (truncated or altered)")
+        large = {
+            name: pool.submit(files.file_sha256, path / name) for name in checksums if sizes[name] >= _THREADED_BYTES
+        }
+        for name, checksum in checksums.items():
+            found = large[name].result() if name in large else files.file_sha256(path / name)
+            require(found == checksum, f"{name} fails its checksum (truncated or altered)")
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _content_sha256(content: Any) -> str:
+def content_sha256(content: Any) -> str:
     return files.sha256(json.dumps(content, separators=(",", ":")).encode())
-
-
-class BundleWriter:
-    """Collects a bundle's files in a staging folder. Equal content is stored once."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.checksums: dict[str, str] = {}
-
-    def add_stage(self, name: str, model: bytes) -> str:
-        return self._add(f"{STAGE_FOLDER}/{files.safe_name(name)}-{{:.12}}.onnx", model)
-
-    def add_array(self, folder: str, array: Array) -> str:
-        return self._add(f"{folder}/{{:.32}}.bin", np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-
-    def finish(self, plan: Plan, examples: tuple[Example, ...], references: dict[str, tuple[str, ...]]) -> None:
-        """What could not be loaded is refused here, before it replaces a bundle that can."""
-        manifest = Manifest(plan, examples, references, self.checksums)
-        try:
-            bundle_check.check_manifest(manifest, bundle_check.file_sizes(self.folder, _FOLDERS))
-            bundle_check.check_stage_files(self.folder, plan, self.checksums)
-            content = serial.to_json(manifest)
-            header = {"format": FORMAT, "version": FORMAT_VERSION, "sha256": _content_sha256(content)}
-            text = json.dumps({**header, "content": content}, indent=1).encode()
-            require(len(text) <= MAX_MANIFEST_BYTES, f"its plan is over the limit of {MAX_MANIFEST_BYTES >> 20} MiB")
-        except ValueError as error:
-            raise ExportError(f"the model cannot be a bundle: {error}") from error
-        self._write(MANIFEST, text)
-
-    def _add(self, pattern: str, data: bytes | memoryview) -> str:
-        checksum = files.sha256(data)
-        name = pattern.format(checksum)
-        if name not in self.checksums:
-            self._write(name, data)
-            self.checksums[name] = checksum
-        return name
-
-    def _write(self, name: str, data: bytes | memoryview) -> None:
-        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with files.writing(self.folder / name) as file:
-            file.write(data)
-
-
-@contextmanager
-def writing_bundle(path: str | os.PathLike[str]) -> Iterator[BundleWriter]:
-    """Create or replace a bundle. At every moment `path` holds the old bundle or the new one, whole."""
-    path = Path(os.path.realpath(path))
-    try:
-        # Inside a folder that exists, which may be a mount or stand in one that cannot be written.
-        beside = path / MANIFEST if _is_replaceable(path) else path
-        beside.parent.mkdir(parents=True, exist_ok=True)
-        with files.temporary_beside(beside, Path.mkdir) as staging:
-            yield (writer := BundleWriter(staging))
-            if _is_replaceable(path):
-                _replace_contents(path, writer)
-            else:
-                _sync_folders(staging)
-                staging.rename(path)
-                files.sync_folder(path.parent)
-    except OSError as error:
-        raise BundleError(f"cannot write {path}: {error.strerror or error}") from error
-
-
-def _is_replaceable(path: Path) -> bool:
-    """False where there is nothing. Anything but a bundle, or a folder with no more than a start of one, is refused."""
-    if not path.exists():
-        return False
-    try:
-        if not path.is_dir() or not _holds_only_leftovers(path):
-            _read_envelope(path)
-        bundle_check.file_sizes(path, _EXPORTED_FOLDERS)
-    except (BundleError, ValueError) as error:
-        raise BundleError(f"{path} exists and is not a bundle; choose another path, or remove it first") from error
-    return True
-
-
-def _holds_only_leftovers(path: Path) -> bool:
-    ours = {*(path / folder for folder in _EXPORTED_FOLDERS), *_exported_files(path)}
-    entries = (entry for folder in ("", *_EXPORTED_FOLDERS) for entry in (path / folder).glob("*"))
-    return all(entry in ours or files.TEMPORARY_NAME.fullmatch(entry.name) for entry in entries)
-
-
-def _exported_files(path: Path) -> set[Path]:
-    found = (file for folder in _EXPORTED_FOLDERS for file in (path / folder).glob("*"))
-    return {file for file in found if _NAMED_BY_CONTENT.fullmatch(file.name)}
-
-
-def _replace_contents(path: Path, writer: BundleWriter) -> None:
-    """New files go in beside the old, then the manifest changes. Built engines and the user's own files stay."""
-    with files.locked(path):
-        for name in writer.checksums:
-            (path / name).parent.mkdir(parents=True, exist_ok=True)
-            (writer.folder / name).replace(path / name)
-        _sync_folders(path)
-        (writer.folder / MANIFEST).replace(path / MANIFEST)
-        files.sync_folder(path)
-        for file in _exported_files(path).difference(map(path.joinpath, writer.checksums)):
-            with suppress(OSError):  # the new bundle stands, and the next export tries again
-                file.unlink()
-
-
-def _sync_folders(path: Path) -> None:
-    for folder in (*_EXPORTED_FOLDERS, ""):
-        if (path / folder).is_dir():
-            files.sync_folder(path / folder)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from edgerun.plan import Plan, Precision, Tensor
 from edgerun.plan_check import check_plan, require, require_known
-from edgerun.stage_file import read_stage_file
+from edgerun.stage_file import StageFileReader
 
 if TYPE_CHECKING:
     from edgerun.bundle import Manifest
@@ -84,14 +84,13 @@ def check_manifest(manifest: Manifest, sizes: Mapping[str, int]) -> None:
 
 def check_stage_files(root: Path, plan: Plan, listed: Mapping[str, str]) -> None:
     """Each stage has the ports that the plan gives it, and takes its weights from the `listed` files alone."""
+    reader = StageFileReader()
     for stage in plan.stages.values():
-        last_name = None
         for precision, name in stage.files.items():
-            if name != last_name:
-                try:
-                    last_name, found = name, read_stage_file((root / name).read_bytes())
-                except ValueError as error:
-                    raise ValueError(f"{name}: {error}") from error
+            try:
+                found = reader.read((root / name).read_bytes())
+            except ValueError as error:
+                raise ValueError(f"{name}: {error}") from error
             ports = _ports("in", stage.inputs, precision), _ports("out", stage.outputs, precision)
             require((found.inputs, found.outputs) == ports, f"{name} has other inputs or outputs than the plan states")
             folder = PurePosixPath(name).parent

@@ -47,11 +47,15 @@ def require_known(what: str, names: Iterable[str], known: Collection[str]) -> No
         require(name in known, f"there is no {what} '{name}'")
 
 
+def check_step_count(count: int) -> None:
+    require(count <= MAX_STEPS, f"the plan is over the limit of {MAX_STEPS:,} steps")
+
+
 def _check_counts(steps: Sequence[Step]) -> None:
     count, depth = 0, 0
     while steps:
         count += len(steps)
-        require(count <= MAX_STEPS, f"the plan is over the limit of {MAX_STEPS:,} steps")
+        check_step_count(count)
         require(depth <= MAX_NESTING, f"decisions nest past the limit of {MAX_NESTING} levels")
         steps, depth = [inner for step in steps if isinstance(step, If | While) for inner in step.body], depth + 1
 
@@ -76,6 +80,7 @@ def _check_stage(what: str, stage: Stage) -> None:
     require(len(stage.files) == len(get_args(Precision)), f"{what} lacks the file of a precision")
     require(len(stage.decided) == len(stage.outputs), f"{what} does not say of each output whether it is decided")
     require(stage.multiply_adds >= 0, f"{what} has a negative amount of work")
+    require(0 <= stage.shared_weights <= len(stage.inputs), f"{what} has more shared weights than inputs")
     if stage.kernel:
         require(_fits_kernel(stage), f"{what} has ports or options that the {stage.kernel.name} kernel does not take")
 
@@ -162,6 +167,8 @@ def _check_interface(plan: Plan) -> None:
     require_known("output", plan.state.values(), plan.outputs)
     for tensor in (*plan.inputs.values(), *plan.results):
         require(not plan.tensors[tensor].half, f"tensor '{tensor}' is half, though the host reads or writes it")
+    # The host fills the next frame's inputs, and the state, while it still holds this frame's results.
+    require(set(plan.results).isdisjoint(plan.inputs.values()), "an input is also a result, with no copy between")
     for name, output in plan.outputs.items():
         _check_tensor(f"output '{name}'", plan.output_type(name))
         require(_same_bytes(plan.output_type(name), plan.tensors[output.tensor]), f"output '{name}' has another size")

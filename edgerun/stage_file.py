@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cache
 
 from edgerun.plan import Tensor
 
@@ -38,29 +39,42 @@ class StageFile:
     weight_files: set[str]  # relative to the stage's folder
 
 
-def read_stage_file(data: bytes) -> StageFile:
-    """Raises ValueError unless the model is a straight run of standard operators."""
-    model = _Message(data)
-    graph = model.message(_MODEL_GRAPH)
-    if model.fields[_MODEL_FUNCTION]:
-        raise ValueError("it defines functions")
-    for node in graph.messages(_GRAPH_NODE):
-        if node.text(_NODE_DOMAIN) or node.text(_NODE_TYPE) in _CONTROL_FLOW:
-            raise ValueError(f"it holds the operator {node.text(_NODE_TYPE).decode()!r:.60}, which no stage may")
-    locations = [
-        entry.text(_ENTRY_VALUE).decode()
-        for weight in graph.messages(_GRAPH_INITIALIZER)
-        for entry in weight.messages(_TENSOR_EXTERNAL_DATA)
-        if entry.text(_ENTRY_KEY) == _LOCATION
-    ]
-    # Attributes and sparse tensors may name files too, but not without this key.
-    if data.count(_LOCATION) != len(locations):
-        raise ValueError("it refers to a file from outside its list of weights")
-    inputs, outputs = (dict(map(_port, graph.messages(side))) for side in (_GRAPH_INPUT, _GRAPH_OUTPUT))
-    return StageFile(inputs, outputs, set(locations))
+class StageFileReader:
+    """One for a bundle, whose stages repeat most of each other's nodes and ports byte for byte."""
+
+    def __init__(self) -> None:
+        self._check_node, self._port = cache(_check_node), cache(_port)
+
+    def read(self, data: bytes) -> StageFile:
+        """Raises ValueError unless the model is a straight run of standard operators."""
+        model = _Message(data)
+        graph = model.message(_MODEL_GRAPH)
+        if model.fields[_MODEL_FUNCTION]:
+            raise ValueError("it defines functions")
+        for node in graph.fields[_GRAPH_NODE]:
+            self._check_node(node)
+        locations = [
+            entry.text(_ENTRY_VALUE).decode()
+            for weight in graph.fields[_GRAPH_INITIALIZER]
+            if _LOCATION in weight
+            for entry in _Message(weight).messages(_TENSOR_EXTERNAL_DATA)
+            if entry.text(_ENTRY_KEY) == _LOCATION
+        ]
+        # Attributes and sparse tensors may name files too, but not without this key.
+        if data.count(_LOCATION) != len(locations):
+            raise ValueError("it refers to a file from outside its list of weights")
+        inputs, outputs = (dict(map(self._port, graph.fields[side])) for side in (_GRAPH_INPUT, _GRAPH_OUTPUT))
+        return StageFile(inputs, outputs, set(locations))
 
 
-def _port(port: "_Message") -> tuple[str, Tensor]:
+def _check_node(data: bytes) -> None:
+    node = _Message(data)
+    if node.text(_NODE_DOMAIN) or node.text(_NODE_TYPE) in _CONTROL_FLOW:
+        raise ValueError(f"it holds the operator {node.text(_NODE_TYPE).decode()!r:.60}, which no stage may")
+
+
+def _port(data: bytes) -> tuple[str, Tensor]:
+    port = _Message(data)
     tensor = port.message(_PORT_TYPE).message(_TYPE_TENSOR)
     shape = tuple(axis.number(_AXIS_EXTENT) for axis in tensor.message(_TENSOR_SHAPE).messages(_SHAPE_AXIS))
     return port.text(_PORT_NAME).decode(), Tensor(shape, DTYPES.get(tensor.number(_TENSOR_ELEMENT), "unknown"))
@@ -74,6 +88,13 @@ class _Message:
         self._numbers: dict[int, int] = {}
         position, end = 0, len(data)
         while position < end:
+            tag = data[position]
+            # Nearly every field is text or a message, with a tag and a length of one byte each.
+            if tag & 0x87 == _DELIMITED and position + 1 < end and data[position + 1] < 0x80:
+                start = position + 2
+                position = start + data[position + 1]
+                self.fields[tag >> 3].append(data[start:position])
+                continue
             tag, position = _varint(data, position)
             field, kind = tag >> 3, tag & 7
             if tag >> 32:  # other readers would drop the high bits, and see another field

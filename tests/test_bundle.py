@@ -35,7 +35,7 @@ def test_a_newer_format_and_a_path_outside_are_refused(bundle):
     with pytest.raises(edgerun.BundleError, match=r"format version 2.*upgrade"):
         edgerun.load(bundle)
     envelope["content"]["checksums"]["stages/../../secret"] = ""
-    envelope["sha256"] = bundle_module._content_sha256(envelope["content"])
+    envelope["sha256"] = bundle_module.content_sha256(envelope["content"])
     (bundle / "manifest.json").write_text(json.dumps(envelope))
     with pytest.raises(edgerun.BundleError, match="not a path inside"):
         edgerun.load(bundle)

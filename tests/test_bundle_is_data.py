@@ -22,7 +22,7 @@ from edgerun.bundle import open_bundle
 from edgerun.cli.inspect import describe
 from edgerun.plan import If, Run, Tensor
 from edgerun.runtime.verify import verify
-from edgerun.stage_file import read_stage_file
+from edgerun.stage_file import StageFileReader
 
 STORED = ROOT / "tests/stored/bundle_format_1"
 INPUTS = {"points": np.ones((2, 4), "f"), "gain": 1}
@@ -39,7 +39,7 @@ def content():
 
 
 def seal(bundle, content):
-    header = {"format": "edgerun-bundle", "version": 1, "sha256": bundle_module._content_sha256(content)}
+    header = {"format": "edgerun-bundle", "version": 1, "sha256": bundle_module.content_sha256(content)}
     (bundle / "manifest.json").write_text(json.dumps({**header, "content": content}))
 
 
@@ -88,10 +88,12 @@ def nested(step, depth):
         (lambda c: first(c, "While").update(max_trips=65_537), "limit of 65,536 trips"),
         (lambda c: c["plan"]["steps"].append(nested({**first(c, "If"), "body": []}, 101)), "limit of 100 levels"),
         (lambda c: c["plan"]["steps"].append(nested({**first(c, "If"), "body": []}, 350)), "limit of 100 levels"),
+        (lambda c: c["plan"]["steps"].extend([{"type": "Copy"}] * 100_001), "limit of 100,000 steps"),
         (lambda c: kernel_stage(c)["kernel"].update(name="scatter"), "scatter kernel does not take"),
         (lambda c: kernel_stage(c)["kernel"].update(options={"reverse": 1}), "compact kernel does not take"),
         (lambda c: kernel_stage(c)["outputs"][0].update(shape=[1]), "compact kernel does not take"),
-        (lambda c: c["plan"].update(status=c["plan"]["inputs"]["gain"]), "status"),
+        (lambda c: c["plan"].update(status=first(c, "If")["predicate"]), "status"),
+        (lambda c: c["plan"]["outputs"]["next_total"].update(tensor=c["plan"]["inputs"]["total"]), "also a result"),
         (lambda c: c["plan"]["constants"].clear(), "no initial value"),
         (lambda c: c["plan"]["failures"].append("\ud800"), "not text"),
         (lambda c: c["examples"].clear(), "no example"),
@@ -229,7 +231,7 @@ def test_fuzzed_stage_files_are_refused_or_read_as_onnx_reads_them():
     agreed = 0
     for damaged in damaged_bytes(data, 1500):
         try:
-            found = read_stage_file(damaged)
+            found = StageFileReader().read(damaged)
             graph = onnx.load_model_from_string(damaged).graph
         except (ValueError, DecodeError):
             continue

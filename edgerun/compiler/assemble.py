@@ -10,7 +10,8 @@ import numpy as np
 
 from edgerun import references
 from edgerun.backends.onnx_runtime import plain_session, run_session
-from edgerun.bundle import REFERENCE_FOLDER, STAGE_FOLDER, WEIGHT_FOLDER, BundleWriter, Example
+from edgerun.bundle import REFERENCE_FOLDER, STAGE_FOLDER, WEIGHT_FOLDER, Example
+from edgerun.bundle_writer import BundleWriter
 from edgerun.compiler import precision
 from edgerun.compiler.cut import Cut
 from edgerun.compiler.examples import Interface

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
-from edgerun.bundle import writing_bundle
+from edgerun.bundle_writer import writing_bundle
 from edgerun.compiler import onnx_file
 from edgerun.compiler.assemble import assemble
 from edgerun.compiler.cut import cut

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from edgerun.backends import engine_class
-from edgerun.bundle import REFERENCE_FOLDER, Example, writing_bundle
+from edgerun.bundle import REFERENCE_FOLDER, Example
+from edgerun.bundle_writer import writing_bundle
 from edgerun.devices import open_gpu
 from edgerun.errors import CheckError, EngineError
 from edgerun.plan import Array, Copy, If, Output, Plan, Run, Stage, Tensor
