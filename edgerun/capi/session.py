@@ -8,8 +8,6 @@ from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-
 from edgerun.capi import abi
 from edgerun.errors import ContextLostError, EdgerunError, InputError, WaitTimeoutError
 from edgerun.plan import Array, Plan, Tensor
@@ -31,11 +29,6 @@ class Session:
         plan = runtime.workspace.plan
         inputs = {name: runtime.input_buffer(name) for name in runtime.inputs}
         outputs = runtime.frames.results.outputs({}, copy=False)
-        # On the CPU, setting the next frame's input would change an output that is that very tensor.
-        self._copies = {
-            name: array.copy() for name, array in outputs.items() if plan.outputs[name].tensor in plan.inputs.values()
-        }
-        outputs |= self._copies
         shared.inputs, shared.outputs = _ports(inputs), _ports(outputs)
         self._inputs = [(name, shared.inputs[position], inputs[name]) for position, name in enumerate(inputs)]
         self._outputs = [(name, shared.outputs[position], outputs[name]) for position, name in enumerate(outputs)]
@@ -67,7 +60,14 @@ class Session:
         except InputError:
             shared.phase = phase  # nothing ran
             raise
+        except BaseException:
+            self._use_up_ports()
+            raise
+        self._use_up_ports()
         shared.phase, self._result.waited_ms, self._route = abi.RUNNING, waited_ms, None
+
+    def _use_up_ports(self) -> None:
+        """No later frame may run on what was set for this one, even if this one failed."""
         for _, port, _ in self._inputs:
             port.set = False
         for _, port, _ in self._outputs if self._on_gpu else ():
@@ -85,9 +85,6 @@ class Session:
             if shared.phase == abi.RUNNING:
                 shared.phase = abi.NO_RESULT
             raise
-        for name, copy in self._copies.items():
-            if isinstance(frame.outputs[name], np.ndarray):
-                copy[...] = frame.outputs[name]
         result.budget, result.latency_ms = frame.budget or 0, frame.latency_ms
         result.reason, result.cut_count = _lasting_text(frame.reason), len(frame.cut)
         result.state_advanced, shared.phase = frame.state_advanced, abi.FINISHED

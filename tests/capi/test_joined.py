@@ -5,6 +5,7 @@ import gc
 import subprocess
 import sys
 from ctypes import byref, c_size_t, c_void_p, sizeof
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -110,6 +111,14 @@ def test_the_guards_cuts_and_the_record_reach_the_caller(dll, export, tmp_path):
     assert (frame.cut_count, count.value, route[0].name, route[0].value, route[0].cut) == (1, 1, b"extra", 0, 1)
     handle("close")
     assert '"cut":["extra"]' in (tmp_path / "frames.jsonl").read_text()
+
+
+def test_the_frame_after_a_failed_launch_does_not_run_on_its_inputs(on_gpu, monkeypatch):
+    on_gpu.set_inputs(GATED_INPUTS)
+    with monkeypatch.context() as patch:
+        patch.setattr(edgerun.Runtime, "launch", mock.Mock(side_effect=edgerun.EngineError("a stage failed")))
+        assert on_gpu("run", None) == Status.ENGINE
+    assert on_gpu("run", None) == Status.INPUT and "missing" in on_gpu.error
 
 
 def test_an_unexpected_exception_becomes_a_status(dll, bundle, monkeypatch):
