@@ -10,6 +10,7 @@ import pytest
 from models_in_onnx import parse
 
 import edgerun
+from edgerun.power import Limits
 
 # The two states swap places, so a copy of one without the other shows.
 MODEL = """m (float x, int64 i, float a, float b) => (float next_a, float next_b) {
@@ -100,6 +101,10 @@ def test_a_run_beside_a_launch_is_refused_and_takes_nothing_from_it(runtime):
     with ThreadPoolExecutor(1) as pool, pytest.raises(edgerun.InputError, match="already running"):
         pool.submit(runtime.run, GOOD).result()
     assert runtime.wait().outputs["next_b"] == 1
+
+
+def test_a_numpy_limit_becomes_a_python_float():
+    assert type(Limits(deadline_ms=np.float32(50)).deadline_ms) is float
 
 
 def test_masked_values_are_refused(runtime):

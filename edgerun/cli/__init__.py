@@ -27,9 +27,11 @@ EXIT_CHECK_FAILED = 1
 EXIT_BAD_INPUT = 2
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for verb in (demo, export, build, run, verify, inspect, bench, calibrate, power, train, doctor, config):
-    app.command()(verb)
-app.command("eval")(evaluate)
+for verb in (demo, export, build, run, verify, inspect, bench, calibrate, power, train, evaluate, doctor, config):
+    # Named after its file, and listed with its whole first sentence, which typer would cut at the line's end.
+    app.command(verb.__module__.rpartition(".")[2], short_help=(verb.__doc__ or "").partition(". ")[0].rstrip("."))(
+        verb
+    )
 
 
 @app.callback(invoke_without_command=True)

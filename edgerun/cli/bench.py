@@ -23,7 +23,7 @@ def bench(
     deadline_ms: common.DeadlineOption = None,
     max_misses: Annotated[int, typer.Option(min=0, help="Deadline misses that still exit 0.")] = 0,
     power_cap_w: common.PowerCapOption = None,
-    temp_limit_c: Annotated[float | None, typer.Option(help="The temperature to stay under.")] = None,
+    temp_limit_c: common.TempLimitOption = None,
     governor: Annotated[bool, typer.Option(help="Steer by the limits, or only check them.")] = True,
     profile: common.ProfileOption = None,
     stages: Annotated[bool, typer.Option("--stages", help="Also time each stage alone.")] = False,
@@ -39,25 +39,23 @@ def bench(
 ) -> None:
     """Measure latency, deadline misses, energy and memory. Exits 1 when a stated limit is broken."""
     from edgerun.bench import Schedule, benchmark, html_report, perfetto_trace, summarise
+    from edgerun.cli.frame_files import files_for_bundle
     from edgerun.files import write_atomically
     from edgerun.power import Limits, open_sensor
-    from edgerun.runtime.api import chosen_precision, profile_settings
+    from edgerun.runtime.api import chosen_limits, chosen_precision, profile_settings
 
     _check_output("--report", report, ".html", bundle)
     _check_output("--trace", trace, ".json", bundle)
     if sweep and budget:
         raise InputError("--sweep times every budget, so leave --budget out")
     settings = profile_settings(profile)
-    limits = Limits(
-        settings.get("deadline_ms") if deadline_ms is None else deadline_ms,
-        settings.get("power_cap_w") if power_cap_w is None else power_cap_w,
-        settings.get("temp_limit_c") if temp_limit_c is None else temp_limit_c,
-        settings.get("rate_hz") if rate_hz is None else rate_hz,
-    )
+    given = {"deadline_ms": deadline_ms, "power_cap_w": power_cap_w, "temp_limit_c": temp_limit_c, "rate_hz": rate_hz}
+    limits = Limits(**chosen_limits(given, settings))
     schedule = Schedule(iterations, duration_s, warmup_ms, limits.rate_hz)
     run = benchmark(
         bundle,
-        _read_frames(bundle, inputs, None if duration_s else iterations) if inputs else (),
+        # Read ahead, so that no frame waits for the disk.
+        files_for_bundle(bundle, inputs).frames(None if duration_s else iterations) if inputs else (),
         schedule,
         budgets=None if sweep else budget or (),
         limits=limits,
@@ -87,17 +85,6 @@ def _check_output(option: str, path: Path | None, suffix: str, bundle: Path) -> 
         raise InputError(f"{option} must name a {suffix} file in a folder that exists, not {path}")
     if path and path.resolve().is_relative_to(bundle.resolve()):
         raise InputError(f"{option} names a file inside the bundle; choose another folder")
-
-
-def _read_frames(bundle: Path, arguments: list[str], most: int | None) -> list[dict[str, Any]]:
-    """Read ahead, so that no frame waits for the disk."""
-    from edgerun.bundle import open_bundle
-    from edgerun.cli.frame_files import read_frame_files
-
-    # Only a raw file needs the plan, and opening a bundle reads all of it.
-    plan = open_bundle(bundle).plan if any(argument.lower().endswith(".bin") for argument in arguments) else None
-    files = read_frame_files(arguments, plan.given_inputs if plan else {}, list(plan.row_counts) if plan else ())
-    return files.frames(most)
 
 
 def _print_tables(summary: dict[str, Any]) -> None:

@@ -32,7 +32,8 @@ def build(
     if as_json:
         print_json(asdict(report))
         return
-    print(f"{report.engine}, {report.precision}: {len(report.built)} built, {len(report.reused)} up to date")
+    counts = f"{len(report.built)} built, {len(report.reused)} up to date"
+    print(f"{report.engine}, {report.precision}: {counts if report.built or report.reused else 'nothing to store'}")
     for reason in report.reasons:
         print(f"  {printable(reason)}")
     if report.device is None:

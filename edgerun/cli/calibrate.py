@@ -23,19 +23,16 @@ def calibrate(
 ) -> None:
     """Measure each stage and budget in this power mode, at the real frame rate, and keep that in the bundle."""
     import edgerun
-    from edgerun.bundle import open_bundle
-    from edgerun.cli.frame_files import read_frame_files
+    from edgerun.cli.frame_files import files_for_bundle
     from edgerun.runtime.api import chosen_precision, profile_settings
 
     settings = profile_settings(profile)
     rate_hz = settings.get("rate_hz") if rate_hz is None else rate_hz
     if rate_hz is None:
         raise InputError("give the real frame rate, by --rate-hz or --profile: idle time between frames lowers clocks")
-    plan = open_bundle(bundle).plan
-    files = read_frame_files(inputs or [], plan.given_inputs, list(plan.row_counts))
     measured = edgerun.calibrate(
         bundle,
-        files.frames() if inputs else (),
+        files_for_bundle(bundle, inputs).frames() if inputs else (),
         rate_hz=rate_hz,
         seconds_per_budget=seconds,
         engine=engine,

@@ -21,6 +21,7 @@ ProfileOption = Annotated[str | None, typer.Option(help="A TOML file, or orin-ma
 RateOption = Annotated[float | None, typer.Option(help="Frames a second.")]
 DeadlineOption = Annotated[float | None, typer.Option(help="From a frame's arrival; turns on the governor and guard.")]
 PowerCapOption = Annotated[float | None, typer.Option(help="The mean power to stay under.")]
+TempLimitOption = Annotated[float | None, typer.Option(help="The temperature to stay under.")]
 InputsOption = Annotated[
     list[str] | None,
     typer.Option("--inputs", "-i", help="FILE.npz, a folder of them, NAME=FILE.npy or raw NAME=FILE.bin. Repeatable."),

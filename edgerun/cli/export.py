@@ -35,7 +35,7 @@ def export(
         if budgets or state:
             raise InputError(f"{source} sets its own budgets and state; --budgets-ms gives SWAN budgets in time")
         files = read_frame_files(inputs or [], {})
-        examples = [files.frame(position) for position in range(len(files))] if inputs else []
+        examples = files.frames() if inputs else []
         request = ExportRequest(source, weights, config, examples, _parse_budgets(budgets_ms) if budgets_ms else [])
         with needing_extras("train"):
             arguments = family_of(source).export_arguments(request)
@@ -54,7 +54,7 @@ def export(
             types = declared_types(read_onnx(Path(source)))
     if inputs:
         files = read_frame_files(inputs, types)
-        arguments["inputs"] = [files.frame(position) for position in range(len(files))]
+        arguments["inputs"] = files.frames()
     if budgets:
         arguments["budgets"] = _parse_budgets(budgets)
     if state:

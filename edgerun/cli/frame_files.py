@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from edgerun.bundle import open_bundle
 from edgerun.errors import InputError, first_line
 from edgerun.plan import Array, Tensor
 
@@ -47,6 +48,12 @@ def read_frame_files(arguments: Sequence[str], types: Mapping[str, Tensor], ragg
             arrays = read_archive(Path(argument))
         common = _joined(common, arrays)
     return FrameFiles(common, folder_files)
+
+
+def files_for_bundle(bundle: Path, arguments: Sequence[str]) -> FrameFiles:
+    # Only a raw file needs the plan, and opening a bundle reads all of it.
+    plan = open_bundle(bundle).plan if any(argument.lower().endswith(".bin") for argument in arguments) else None
+    return read_frame_files(arguments, plan.given_inputs if plan else {}, list(plan.row_counts) if plan else ())
 
 
 def _joined(first: dict[str, Array], second: dict[str, Array]) -> dict[str, Array]:

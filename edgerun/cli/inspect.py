@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from edgerun.cli.common import BundleArgument, JsonOption, mebibytes, print_json, print_table
+from edgerun.cli.common import BundleArgument, JsonOption, mebibytes, print_json, print_table, printable
 
 
 def inspect(bundle: BundleArgument, as_json: JsonOption = False) -> None:
-    """Show a bundle's inputs, outputs, stages, gates, engines and memory."""
+    """Show a bundle's inputs, outputs, stages, gates, engines, calibrations and memory."""
     summary = describe(bundle)
     if as_json:
         print_json(summary)
@@ -29,6 +29,7 @@ def inspect(bundle: BundleArgument, as_json: JsonOption = False) -> None:
     print(f"\nGates: {len(summary['gates'])}. Engines: {summary['engine_count']}. Built: {len(summary['built'])}.")
     if summary["budgets"]:
         print(f"Budgets: {', '.join(map(str, summary['budgets']))}.")
+    print(printable(f"Calibrations: {', '.join(summary['calibrations']) or 'none'}."))
     arenas = ", ".join(f"{mebibytes(size)} in {precision}" for precision, size in summary["arena_bytes"].items())
     print(f"Weights: {mebibytes(summary['weight_bytes'])}. Arena: {arenas}. Lanes: {summary['lanes']}.")
 
@@ -41,7 +42,7 @@ def _engine_note(stage: dict[str, Any]) -> str:
 
 def describe(path: Path) -> dict[str, Any]:
     from edgerun import memory
-    from edgerun.bundle import ENGINE_FOLDER, WEIGHT_FOLDER, open_bundle
+    from edgerun.bundle import CALIBRATION_FOLDER, ENGINE_FOLDER, WEIGHT_FOLDER, open_bundle
     from edgerun.plan import If, Run, While, walk
 
     bundle = open_bundle(path)
@@ -90,6 +91,7 @@ def describe(path: Path) -> dict[str, Any]:
         "gates": gates,
         "engine_count": sum(stage.kernel is None for stage in plan.stages.values()),
         "built": sorted(file.name for file in (bundle.path / ENGINE_FOLDER).glob("*.engine")),
+        "calibrations": sorted(file.stem for file in (bundle.path / CALIBRATION_FOLDER).glob("[!.]*.json")),
         "weight_bytes": sum(bundle.file(name).stat().st_size for name in weights),
         "arena_bytes": {
             precision: memory.plan_arena(plan, order, precision).size_bytes for precision in ("fp32", "fp16")

@@ -25,6 +25,7 @@ def run(
     profile: common.ProfileOption = None,
     deadline_ms: common.DeadlineOption = None,
     power_cap_w: common.PowerCapOption = None,
+    temp_limit_c: common.TempLimitOption = None,
     record: Annotated[Path | None, typer.Option(help="FILE.jsonl: a line for each frame.")] = None,
     strict: common.StrictOption = False,
     as_json: common.JsonOption = False,
@@ -33,12 +34,17 @@ def run(
     import numpy as np
 
     import edgerun
-    from edgerun.cli.frame_files import read_frame_files
+    from edgerun.cli.frame_files import files_for_bundle
 
-    if outputs and (outputs.suffix != ".npz" or not outputs.parent.is_dir()):
+    if outputs and (outputs.suffix != ".npz" or not outputs.parent.is_dir() or outputs.is_dir()):
         raise InputError(f"--outputs must name an .npz file in a folder that exists, not {outputs}")
     if record and record.suffix != ".jsonl":
         raise InputError(f"--record must name a .jsonl file, not {record}")
+    # Before loading, which may build for minutes.
+    files = files_for_bundle(bundle, inputs or [])
+    sources = [*files.folder_files, *(Path(argument) for argument in inputs or [] if Path(argument).is_file())]
+    if outputs and outputs.exists() and any(outputs.samefile(source) for source in sources):
+        raise InputError(f"--outputs would overwrite the input {outputs}; choose another file")
     frames = []
     with edgerun.load(
         bundle,
@@ -50,13 +56,10 @@ def run(
         profile=profile,
         deadline_ms=deadline_ms,
         power_cap_w=power_cap_w,
+        temp_limit_c=temp_limit_c,
         record=record,
         progress=common.progress_bar,
     ) as runtime:
-        files = read_frame_files(inputs or [], runtime.inputs, list(runtime.workspace.plan.row_counts))
-        sources = [*files.folder_files, *(Path(argument) for argument in inputs or [] if Path(argument).is_file())]
-        if outputs and outputs.exists() and any(outputs.samefile(source) for source in sources):
-            raise InputError(f"--outputs would overwrite the input {outputs}; choose another file")
         for position in range(len(files)):
             try:
                 frames.append(runtime.run(files.frame(position), budget=budget, copy=outputs is not None))

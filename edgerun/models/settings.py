@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from edgerun.errors import InputError
+from edgerun.files import read_text
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -32,7 +33,7 @@ def read_config(path: Path, base: Config) -> Config:
     import msgspec
 
     try:
-        changes = msgspec.toml.decode(path.read_text(encoding="utf-8-sig"))
-    except (OSError, UnicodeError, msgspec.DecodeError) as error:
-        raise InputError(f"cannot read {path} as UTF-8 TOML: {error}") from error
+        changes = msgspec.toml.decode(read_text(path))
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from error
     return changed_config(base, changes, path)

@@ -20,11 +20,11 @@ _CLOSE_TIMEOUT_S = 5.0
 
 
 class Recorder:
-    """Replaces the file at `path`. Call `write` from one thread at a time, and `close` to save the last lines."""
+    """Replaces `path` at the first frame. Call `write` from one thread at a time, and `close` to save the rest."""
 
     def __init__(self, path: Path, max_pending: int = 10_000) -> None:
         try:
-            file = path.open("wb")
+            file = path.open("ab")
         except OSError as error:
             raise InputError(f"cannot write the record {path}: {error.strerror}") from error
         self.dropped = 0  # lines lost while `max_pending` were waiting for the disk
@@ -79,10 +79,14 @@ class Recorder:
     def _run(self, file: BinaryIO) -> None:
         try:
             with file:
-                closing = False
+                closing, holds_old_lines = False, file.seekable() and file.tell() > 0
                 while not closing:
                     closing = self._closing.wait(_FLUSH_S)
-                    file.write(b"".join([self._pending.popleft() for _ in range(len(self._pending))]))
+                    lines = [self._pending.popleft() for _ in range(len(self._pending))]
+                    if lines and holds_old_lines:
+                        file.truncate(0)
+                        holds_old_lines = False
+                    file.write(b"".join(lines))
                     file.flush()
         except OSError as error:
             _log.warning("the record %s stops here: %s", self._path, error.strerror)

@@ -1,10 +1,13 @@
 """What the governor is told and what it answers. A budget is an index into the bundle's budgets, cheapest first."""
 
 import math
+import numbers
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from edgerun.errors import InputError
+
+_LARGEST_LIMIT = 1e9  # as a deadline or a period, it still fits 64 bits of nanoseconds
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +22,9 @@ class Limits:
         for name in ("deadline_ms", "power_cap_w", "temp_limit_c", "rate_hz"):
             if (value := getattr(self, name)) is not None:
                 _require_positive(name, value)
+                if not 1 / _LARGEST_LIMIT <= value <= _LARGEST_LIMIT:
+                    raise InputError(f"{name} must be from {1 / _LARGEST_LIMIT:g} to {_LARGEST_LIMIT:g}; found {value}")
+                object.__setattr__(self, name, float(value))  # NumPy's float32 would round the clock's nanoseconds
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,5 +85,5 @@ class Decision(NamedTuple):
 
 
 def _require_positive(name: str, value: float) -> None:
-    if not isinstance(value, int | float) or not 0 < value < math.inf:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
         raise InputError(f"{name} must be a positive number; found {value!r}")

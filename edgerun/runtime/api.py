@@ -48,7 +48,7 @@ def load(
     """
     bundle, defaults = open_bundle(path), profile_settings(profile)
     given = {"deadline_ms": deadline_ms, "power_cap_w": power_cap_w, "temp_limit_c": temp_limit_c, "rate_hz": rate_hz}
-    values = {name: defaults.get(name) if value is None else value for name, value in given.items()}
+    values = chosen_limits(given, defaults)
     limits = Limits(**values, min_budget=0 if min_budget is None else budget_position(bundle.plan.budgets, min_budget))
     space, executor, reasons, started = loading.start(
         bundle,
@@ -113,6 +113,11 @@ def profile_settings(profile: PathLike | None) -> dict[str, Any]:
 
     read = load_profile(os.fspath(profile))
     return {name: value for name in read.__struct_fields__ if (value := getattr(read, name)) is not None}
+
+
+def chosen_limits(given: Mapping[str, float | None], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A limit that is given outranks the profile's."""
+    return {name: settings.get(name) if value is None else value for name, value in given.items()}
 
 
 def chosen_precision(precision: str, settings: Mapping[str, Any]) -> str:

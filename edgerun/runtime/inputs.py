@@ -91,7 +91,7 @@ class Inputs:
             )
         dtype = self._slots[name].staging.dtype
         if array.dtype != dtype and array.dtype.name != dtype.name:
-            raise InputError(f"input '{name}' must be {dtype}, but is {array.dtype}; convert it with astype('{dtype}')")
+            raise InputError(f"input '{name}' must be {dtype}, but is {array.dtype}; convert it")
         if array.shape != wanted.shape:
             if (
                 name not in self._space.plan.row_counts

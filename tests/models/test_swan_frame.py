@@ -61,7 +61,7 @@ def test_the_packaged_weights_are_small_and_fully_trained():
     [
         ("camera = 2", "unknown field `camera`"),
         ("cameras = 0", "cameras must hold values from 1"),
-        ("cameras = ", "as UTF-8 TOML"),
+        ("cameras = ", "not valid TOML"),
         ('classes = ["car", "car"]', "must not repeat"),
         ("range_high_m = [17, 16, 3]", "33 x 32 pillars"),
         ("range_high_m = [16, 16, -4]", "must be above"),
