@@ -7,7 +7,21 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import get_args
 
-from edgerun.plan import BUDGET_INPUT, MAX_LOOP_TRIPS, Copy, If, Plan, Precision, Run, Stage, Step, Tensor, While, walk
+from edgerun.plan import (
+    BUDGET_INPUT,
+    MAX_LOOP_TRIPS,
+    Copy,
+    If,
+    Plan,
+    Precision,
+    Run,
+    Stage,
+    Step,
+    Tensor,
+    While,
+    walk,
+    writes,
+)
 from edgerun.stage_file import DTYPES
 
 MAX_STEPS = 100_000
@@ -169,6 +183,9 @@ def _check_interface(plan: Plan) -> None:
         require(not plan.tensors[tensor].half, f"tensor '{tensor}' is half, though the host reads or writes it")
     # The host fills the next frame's inputs, and the state, while it still holds this frame's results.
     require(set(plan.results).isdisjoint(plan.inputs.values()), "an input is also a result, with no copy between")
+    written = {tensor for step in walk(plan.steps) for tensor in writes(step)}
+    for tensor in plan.results:
+        require(tensor in written or tensor in plan.constants, f"no step writes the result '{tensor}'")
     for name, output in plan.outputs.items():
         _check_tensor(f"output '{name}'", plan.output_type(name))
         require(_same_bytes(plan.output_type(name), plan.tensors[output.tensor]), f"output '{name}' has another size")

@@ -20,7 +20,7 @@ from edgerun import bundle as bundle_module
 from edgerun import files, plan_check
 from edgerun.bundle import open_bundle
 from edgerun.cli.inspect import describe
-from edgerun.plan import If, Run, Tensor
+from edgerun.plan import Copy, If, Run, Tensor, walk
 from edgerun.runtime.verify import verify
 from edgerun.stage_file import StageFileReader
 
@@ -94,6 +94,7 @@ def nested(step, depth):
         (lambda c: kernel_stage(c)["outputs"][0].update(shape=[1]), "compact kernel does not take"),
         (lambda c: c["plan"].update(status=first(c, "If")["predicate"]), "status"),
         (lambda c: c["plan"]["outputs"]["next_total"].update(tensor=c["plan"]["inputs"]["total"]), "also a result"),
+        (lambda c: c["plan"]["steps"].clear(), "no step writes"),
         (lambda c: c["plan"]["constants"].clear(), "no initial value"),
         (lambda c: c["plan"]["failures"].append("\ud800"), "not text"),
         (lambda c: c["examples"].clear(), "no example"),
@@ -115,9 +116,10 @@ def test_a_plan_at_the_limits_passes(bundle, content):
         assert runtime.run(INPUTS).outputs["next_total"].shape == (4,)
     plan = open_bundle(STORED).plan
     empty = replace(next(step for step in plan.steps if isinstance(step, If)), body=())
-    plan_check.check_plan(replace(plan, steps=(empty,) * 100_000))
+    room = 100_000 - len(list(walk(plan.steps)))
+    plan_check.check_plan(replace(plan, steps=(*plan.steps, *[empty] * room)))
     with pytest.raises(ValueError, match="limit of 100,000 steps"):
-        plan_check.check_plan(replace(plan, steps=(empty,) * 100_001))
+        plan_check.check_plan(replace(plan, steps=(*plan.steps, *[empty] * (room + 1))))
 
 
 def test_only_a_scatter_may_work_in_place(export):
@@ -126,7 +128,8 @@ def test_only_a_scatter_may_work_in_place(export):
     inputs = {"table": np.ones((4, 2), "f"), "rows": np.zeros((3, 1), "i8"), "updates": np.ones((3, 2), "f")}
     plan = open_bundle(export(parse(text), inputs)).plan
     run = next(step for step in plan.steps if isinstance(step, Run) and plan.stages[step.stage].kernel)
-    in_place = replace(plan, steps=(replace(run, outputs=run.inputs[:1]),))
+    others = [step for step in plan.steps if step is not run]
+    in_place = replace(plan, steps=(*others, replace(run, outputs=run.inputs[:1]), Copy(run.inputs[0], run.outputs[0])))
     plan_check.check_plan(in_place)
     stage = plan.stages[run.stage]
     for changed, message in (
@@ -135,7 +138,7 @@ def test_only_a_scatter_may_work_in_place(export):
         (replace(stage, kernel=replace(stage.kernel, options={"reduction": "other"})), "does not take"),
     ):
         with pytest.raises(ValueError, match=message):
-            plan_check.check_plan(replace(in_place, stages={run.stage: changed}))
+            plan_check.check_plan(replace(in_place, stages={**plan.stages, run.stage: changed}))
 
 
 def test_export_refuses_what_could_not_be_loaded(export, monkeypatch, tmp_path):
