@@ -26,6 +26,7 @@ class RouteTable:
         ]
         self._chosen = [(name, word) for name, word in self._extra_words.items() if isinstance(name, str)]
         self.guarded = [step for step in controls if isinstance(step, If) and step.guarded]
+        self._guard_positions = {id(gate): position for position, gate in enumerate(self.guarded)}
         self._cut_words = [(gate.name, self.extra_word(gate)) for gate in self.guarded]
         self._readers: dict[str, set[int | None]] = {tensor: set() for tensor in plan.inputs.values()}
         self._find_readers(plan.steps, None)
@@ -37,7 +38,7 @@ class RouteTable:
         return self._extra_words[_extra_key(step)]
 
     def guard_position(self, gate: If) -> int:
-        return next(position for position, other in enumerate(self.guarded) if other is gate)
+        return self._guard_positions[id(gate)]
 
     def route(self, words: Sequence[int]) -> dict[str, int]:
         """Gate or loop name -> times it ran; switch name -> index; pruning name -> bucket size."""

@@ -4,7 +4,7 @@ No analysis can tell what a model does with its budget, so that is learned from 
 out smaller at one budget than at another is taken to be limited by the budget. Any other may go its costliest way.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -71,15 +71,20 @@ class CostModel:
         optional_ms: list[float] = []
 
         def visit(block: Sequence[Step], after_ms: float) -> None:
-            for position, step in enumerate(block):
+            # From the end, so that the stages after a gate are a running sum and not a pass over the block.
+            stages_ms, decisions = 0.0, deque[Step]()
+            for step in reversed(block):
                 if isinstance(step, If) and any(isinstance(inner, If) and inner.guarded for inner in walk([step])):
                     # The other arms of a switch, and the other side of a gate, do not follow this one.
-                    rest = [other for other in block[position + 1 :] if not _excludes(step, other)]
-                    rest_ms = after_ms + self._worst_ms(rest, limits, block)
+                    rest = [other for other in decisions if not _excludes(step, other)]
+                    rest_ms = after_ms + stages_ms + self._worst_ms(rest, limits, block)
                     if step.guarded:
                         needs_ms[id(step)] = self._worst_ms(step.body, limits) + rest_ms
                         optional_ms.append(self._worst_ms(step.body, limits))
                     visit(step.body, rest_ms)
+                stages_ms += self._own_ms([step])
+                if isinstance(step, While) or (isinstance(step, If) and not step.guarded):
+                    decisions.appendleft(step)
 
         visit(self._steps, 0.0)
         mandatory_ms = self._worst_ms(self._steps, limits)
