@@ -14,7 +14,7 @@ demo: $(INSTALLED)
 	$(BIN)/edgerun demo
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-slow: $(INSTALLED)
 	$(BIN)/python -m pytest -m slow
@@ -25,7 +25,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 
 race: $(INSTALLED)
-	$(BIN)/python -m benchmarks.race vit swan-tiny
+	$(BIN)/python -m benchmarks.race vit smollm swan-tiny vla-tiny simo-tiny
 	$(BIN)/python -m benchmarks.verbs swan-tiny vit
 	$(BIN)/python -m benchmarks.performance_page
 
