@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from benchmarks.result_files import WORKLOADS
 from edgerun.devices import open_gpu
 from edgerun.errors import EngineError
 
@@ -29,11 +30,14 @@ PARTS = {
     "vit": "tests/gpu/test_vit.py",
     "swan-tiny": "tests/gpu/test_swan.py::test_the_tiny_model_is_as_accurate_on_the_gpu",
     "swan": "tests/gpu/test_swan.py::test_the_published_size_runs_as_one_graph",
+    "generation": "tests/gpu/test_generation.py",
+    "vla-tiny": "tests/gpu/test_vla.py::test_the_tiny_model_drives_on_the_gpu",
+    "vla": "tests/gpu/test_vla.py::test_the_published_size_runs_as_one_graph",
     "governor": "tests/gpu/test_governor.py",
     "sanitizer": "tests/gpu/test_sanitizer.py",
     "tensorrt": "tests/gpu/test_tensorrt.py",
     "gates": "tests/gpu/test_gate_cost.py",
-    **{f"race-{name}": f"tests/gpu/test_race.py::test_race[{name}]" for name in ("vit", "swan-tiny", "swan")},
+    **{f"race-{name}": f"tests/gpu/test_race.py::test_race[{name}]" for name in WORKLOADS},
 }
 
 

@@ -4,11 +4,10 @@ from pathlib import Path
 
 from benchmarks.performance_tables import race_section, table, verbs_section
 from benchmarks.performance_targets import NOT_MEASURED, RACE_TARGETS, VERB_TARGETS, target_rows
-from benchmarks.result_files import RESULTS, read_results
+from benchmarks.result_files import RESULTS, WORKLOADS, read_results
 from edgerun.files import write_atomically
 
 PAGE = Path(__file__).parent.parent / "docs/performance.md"
-WORKLOADS = ("swan", "swan-tiny", "vit")
 
 _INTRODUCTION = """# Performance
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from benchmarks.result_files import Result
+from benchmarks.result_files import WORKLOADS, Result
 
 NOT_MEASURED = "not measured"
 Reader = Callable[[Result], list[float]]
@@ -49,9 +49,12 @@ def _memory(result: Result) -> list[float]:
     return [result["entrants"]["edgerun"]["gpu_bytes"] / eager_bytes] if eager_bytes else []
 
 
-def _three_layers(result: Result) -> list[float]:
-    times_ms = {row["budget"]: row["median_ms"]["edgerun"] for row in result["budgets"]}
-    return [times_ms[3] / times_ms[12]]
+def _share_of_time(fewer: float, more: float) -> Reader:
+    def read(result: Result) -> list[float]:
+        times_ms = {row["budget"]: row["median_ms"]["edgerun"] for row in result["budgets"]}
+        return [times_ms[fewer] / times_ms[more]]
+
+    return read
 
 
 def _export(name: str, unit: float) -> Reader:
@@ -66,12 +69,14 @@ RACE_TARGETS = [
     Target("p99.9 over the median", "swan", True, _tail, 1.15),
     Target("Host time to launch a frame", "swan", True, _field("launch_us"), 50, unit=" µs"),
     Target("GPU memory over eager PyTorch's", "swan", True, _memory, 0.7),
+    Target("The fastest peer's time over edgerun's", "smollm", True, _fastest_peer, 2, True),
     Target("Eager PyTorch's time over edgerun's", "swan-tiny", False, _over_edgerun("eager"), 1.5, True),
     *(
         Target("edgerun's time over stock ONNX Runtime's", name, False, _edgerun_over("onnxruntime"), 1.05)
-        for name in ("swan-tiny", "vit", "swan")
+        for name in WORKLOADS
     ),
-    Target("3 layers' time over 12 layers'", "vit", False, _three_layers, 0.35),
+    Target("3 layers' time over 12 layers'", "vit", False, _share_of_time(3, 12), 0.35),
+    Target("15 layers' time over 30 layers'", "smollm", False, _share_of_time(15, 30), 0.65),
     *(
         Target("edgerun's own time a plan step", name, False, _field("own_us_per_step"), 10, unit=" µs")
         for name in ("swan-tiny", "vit")

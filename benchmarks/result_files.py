@@ -9,6 +9,13 @@ from edgerun.files import safe_name, write_atomically
 
 RESULTS = Path(__file__).with_name("results")
 Result = dict[str, Any]
+# Each has a module in race/, and these seconds of interleaved timing on the CPU.
+WORKLOADS = {
+    "vit": 50.0,
+    "smollm": 45.0,
+    **{f"{family}-tiny": 10.0 for family in ("swan", "vla", "simo")},
+    **dict.fromkeys(("swan", "vla", "simo"), 120.0),
+}
 
 
 def result_path(name: str) -> Path:

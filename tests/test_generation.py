@@ -10,46 +10,23 @@ from transformers import (
     AutoTokenizer,
     GemmaConfig,
     GemmaForCausalLM,
-    Qwen2Config,
-    Qwen2ForCausalLM,
 )
+from writers import PROMPTS, SIZES, export_writer, greedy, small_network, written
 
 import edgerun
 from edgerun.bundle import open_bundle
-from edgerun.models.decoder import NO_TOKEN, Decoder
+from edgerun.models.decoder import Decoder
 from edgerun.plan import Copy, Run, While, walk
-
-SIZES = {"hidden_size": 288, "intermediate_size": 256, "num_attention_heads": 4, "num_key_value_heads": 2}
-PROMPTS = [np.random.default_rng(length).integers(0, 600, length) for length in (11, 1, 8, 9, 16)]
-
-
-def greedy(network, prompt, limit):
-    return network.generate(torch.tensor(prompt)[None], max_new_tokens=limit, do_sample=False)[
-        0, len(prompt) :
-    ].tolist()
-
-
-def written(runtime, prompt, limit, budget=None):
-    frame = runtime.run({"prompt": prompt, "limit": np.array(limit)}, budget=budget)
-    tokens, count = frame.outputs["tokens"], frame.outputs["count"]
-    assert (tokens[count:] == NO_TOKEN).all() and frame.route["token"] == count
-    return tokens[:count].tolist()
 
 
 @pytest.fixture(scope="module")
 def network():
-    torch.manual_seed(0)
-    config = Qwen2Config(vocab_size=600, num_hidden_layers=3, initializer_range=0.1, tie_word_embeddings=True, **SIZES)
-    network = Qwen2ForCausalLM(config).eval()
-    network.generation_config.eos_token_id = [greedy(network, PROMPTS[0], 5)[-1], 599]
-    return network
+    return small_network()
 
 
 @pytest.fixture(scope="module")
 def bundle(network, tmp_path_factory):
-    model, example = smollm.BudgetedWriter(network, 16, 12, 8), {"prompt": PROMPTS[0], "limit": np.array(3)}
-    path = tmp_path_factory.mktemp("writer") / "m.edgerun"
-    return edgerun.export(model, path, example, budgets=[2, 3], capacities={"prompt": 16})
+    return export_writer(network, tmp_path_factory.mktemp("writer") / "m.edgerun")
 
 
 @pytest.mark.parametrize("choice", [{"device": "cpu"}, {"device": "cpu", "engine": "torch"}, {"dispatch": "graph"}])

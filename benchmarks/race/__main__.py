@@ -16,20 +16,9 @@ import torch
 from benchmarks.performance_tables import race_section
 from benchmarks.race.entrants import ENTRIES
 from benchmarks.race.running import race
-from benchmarks.result_files import save_result
+from benchmarks.result_files import WORKLOADS, save_result
 from edgerun import EdgerunError
 
-# The module whose `workload(name)` builds it, and its seconds of interleaved timing on the CPU.
-WORKLOADS = {
-    "vit": ("vit_workload", 50.0),
-    "swan-tiny": ("swan_workload", 10.0),
-    "swan": ("swan_workload", 600.0),
-    "smollm": ("smollm_workload", 45.0),
-    "vla-tiny": ("vla_workload", 10.0),
-    "vla": ("vla_workload", 600.0),
-    "simo-tiny": ("simo_workload", 10.0),
-    "simo": ("simo_workload", 600.0),
-}
 GPU_SECONDS = 20.0
 
 
@@ -49,12 +38,11 @@ def main() -> None:
 
     disagreed = False
     for name in options.workloads:
-        module, cpu_seconds = WORKLOADS[name]
         end_s = options.limit_s and time.monotonic() + options.limit_s
-        seconds = options.seconds or (GPU_SECONDS if options.device == "cuda" else cpu_seconds)
+        seconds = options.seconds or (GPU_SECONDS if options.device == "cuda" else WORKLOADS[name])
         bundle = options.bundles and options.bundles / f"{name}.edgerun"
         try:
-            workload = importlib.import_module(f"benchmarks.race.{module}").workload(name)
+            workload = importlib.import_module(f"benchmarks.race.{name.removesuffix('-tiny')}_workload").workload(name)
             result = race(workload, options.device, options.entrants, seconds, bundle=bundle, end_s=end_s)
         except EdgerunError as error:
             parser.exit(2, f"error: {error}\n")

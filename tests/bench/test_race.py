@@ -11,7 +11,7 @@ from torch import nn
 
 import edgerun
 from benchmarks import performance_page
-from benchmarks.race import entrants, onnx_peers, timing, torch_peers
+from benchmarks.race import entrants, onnx_peers, smollm_workload, timing, torch_peers
 from benchmarks.race.entrants import ENTRIES, Entry, admit, warm_outputs
 from benchmarks.race.own_entrants import edgerun_entrant, host_dispatch, static_route
 from benchmarks.race.running import race
@@ -193,3 +193,24 @@ def test_the_page_is_in_step_with_the_results():
     assert performance_page.PAGE.read_text("utf-8") == performance_page.page(), (
         "run python -m benchmarks.performance_page"
     )
+
+
+def test_generation_is_raced_against_transformers_on_the_same_layers(monkeypatch):
+    small = {"vocab_size": 64, "hidden_size": 72, "intermediate_size": 16, "num_hidden_layers": 3}
+    monkeypatch.setattr(smollm_workload, "_SHAPE", smollm_workload._SHAPE | small | {"initializer_range": 0.3})
+    monkeypatch.setattr(smollm_workload, "_BUDGETS", [2, 3])
+    monkeypatch.setattr(smollm_workload, "_ANSWER_TOKENS", 4)
+    result = race(smollm_workload.workload("smollm"), "cpu", ["static-route", "eager", "dense-graph"], 0)
+    assert [entry["status"] for entry in result["entrants"].values()] == ["raced", "raced", "raced", "cannot run"]
+
+
+def test_every_entrant_starts_a_frame_from_the_initial_state():
+    class Remembering(nn.Module):
+        def forward(self, x, total, budget):
+            return {"next_total": gated(budget > 1, torch.sin, total + x, name="layer")}
+
+    frames = [{"x": floats(4, seed=seed)} for seed in range(2)]
+    arguments = {"inputs": {**frames[0], "total": floats(4)}, "budgets": [1, 2], "state": {"total": "next_total"}}
+    workload = Workload("state", "A test", {"model": Remembering(), **arguments}, frames, [1, 2])
+    result = race(workload, "cpu", ["static-route", "eager", "onnxruntime"], 0)
+    assert {entry["status"] for entry in result["entrants"].values()} == {"raced"}
