@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
 from edgerun.plan import Plan, Precision, Run, Step, While, reads, walk, writes
 
@@ -17,7 +19,6 @@ class Schedule:
 
     lanes: tuple[int, ...]
     waits_for: tuple[tuple[int, ...], ...]
-    ancestors: tuple[int, ...]  # bit masks over the top-level steps
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def schedule(plan: Plan) -> Schedule:
     lane_ends: list[int] = []
     lanes: list[int] = []
     waits_for: list[tuple[int, ...]] = []
-    ancestors: list[int] = []
+    ancestors: list[int] = []  # bit masks over the top-level steps
 
     def ancestors_of(steps: Iterable[int]) -> int:
         mask = 0
@@ -67,7 +68,7 @@ def schedule(plan: Plan) -> Schedule:
         lanes.append(lane)
         waits_for.append(tuple(sorted(other for other in earlier if not implied >> other & 1)))
         ancestors.append(implied | sum(1 << other for other in earlier))
-    return Schedule(tuple(lanes), tuple(waits_for), tuple(ancestors))
+    return Schedule(tuple(lanes), tuple(waits_for))
 
 
 def lane_scratch_bytes(plan: Plan, order: Schedule, stage_scratch_bytes: Callable[[str], int]) -> list[int]:
@@ -91,26 +92,39 @@ def plan_arena(plan: Plan, order: Schedule, precision: Precision) -> Arena:
         start += sizes[name]
 
     used, finished_before = _lifetimes(plan, order)
-    placed: list[str] = []
+    places: dict[tuple[int, int], _Place] = {}  # by start and end
     for name in sorted((name for name in used if name not in offsets), key=lambda name: -sizes[name]):
-        overlapping = (
-            other for other in placed if used[other] & ~finished_before[name] and used[name] & ~finished_before[other]
-        )
-        offset = start
-        for other in sorted(overlapping, key=offsets.__getitem__):
-            if offset + sizes[name] <= offsets[other]:
+        offset, uses, unfinished = start, used[name], ~finished_before[name]
+        for first, end in sorted(span for span, place in places.items() if place.is_busy(uses, unfinished)):
+            if offset + sizes[name] <= first:
                 break
-            offset = max(offset, offsets[other] + sizes[other])
+            offset = max(offset, end)
         offsets[name] = offset
-        placed.append(name)
-    return Arena(offsets, max([start, *(offsets[name] + sizes[name] for name in placed)]))
+        place = places.setdefault((offset, offset + sizes[name]), _Place())
+        place.all_uses |= uses
+        place.tenants.append((uses, unfinished))
+    return Arena(offsets, max([start, *(end for _, end in places)]))
+
+
+class _Place:
+    """The tensors that take turns in the same bytes. A long chain has many tensors and few places."""
+
+    def __init__(self) -> None:
+        self.all_uses = 0
+        self.tenants: list[tuple[int, int]] = []
+
+    def is_busy(self, uses: int, unfinished: int) -> bool:
+        return bool(self.all_uses & unfinished) and any(
+            other_uses & unfinished and uses & other_unfinished
+            for other_uses, other_unfinished in reversed(self.tenants)
+        )
 
 
 def _lifetimes(plan: Plan, order: Schedule) -> tuple[dict[str, int], dict[str, int]]:
     """For each tensor, bit masks over all steps: those that use it, and those that end before its every use."""
     used: defaultdict[str, int] = defaultdict(int)
     finished_before: dict[str, int] = {}
-    top_level_masks: list[int] = []
+    finished_after: list[int] = []  # for each top-level step
     count = 0
 
     def visit(step: Step, finished: int) -> tuple[int, set[str]]:
@@ -118,7 +132,8 @@ def _lifetimes(plan: Plan, order: Schedule) -> tuple[dict[str, int], dict[str, i
         mask = 1 << count
         count += 1
         touched = {*reads(step), *writes(step)}
-        seen_earlier = set(used) if isinstance(step, While) else set()
+        inside = walk([step]) if isinstance(step, While) else ()
+        seen_earlier = {tensor for inner in inside for tensor in (*reads(inner), *writes(inner)) if tensor in used}
         for tensor in touched:
             used[tensor] |= mask
             finished_before[tensor] = finished_before.get(tensor, finished) & finished
@@ -127,11 +142,11 @@ def _lifetimes(plan: Plan, order: Schedule) -> tuple[dict[str, int], dict[str, i
             mask |= inner_mask
             touched |= inner_touched
         # What a loop takes from outside must survive every trip.
-        for tensor in touched & seen_earlier:
+        for tensor in seen_earlier:
             used[tensor] |= mask
         return mask, touched
 
-    for step, ancestors in zip(plan.steps, order.ancestors, strict=True):
-        finished = sum(mask for position, mask in enumerate(top_level_masks) if ancestors >> position & 1)
-        top_level_masks.append(visit(step, finished)[0])
+    for step, waits_for in zip(plan.steps, order.waits_for, strict=True):
+        finished = reduce(or_, (finished_after[earlier] for earlier in waits_for), 0)
+        finished_after.append(finished | visit(step, finished)[0])
     return used, finished_before
