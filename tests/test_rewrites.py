@@ -191,3 +191,12 @@ def test_a_refusal_names_the_node(opset, text, message, export):
     model = parse(f"m (float[2, 2, 2] x) => (float[] y) {{ {text} }}", opset, scales=np.array([2, 1, 1], "f"))
     with pytest.raises(edgerun.ExportError, match=message):
         export(model, {"x": floats(2, 2, 2)})
+
+
+@pytest.mark.parametrize(
+    "layer", ["MatMul (x, w)", "Gemm <transB = 1, alpha = 2.0> (x, w, shift)", "Gemm (x, w, shift)"]
+)
+def test_batch_normalisation_folds_into_a_linear_layer(layer, export):
+    text = f"m (float[3, 4] x) => (float[] y) {{ h = {layer} y = BatchNormalization (h, gain, shift, gain, spread) }}"
+    model = parse(text, w=floats(4, 4), gain=floats(4, seed=1), shift=floats(4, seed=2), spread=floats(4) ** 2)
+    assert [node.op_type for node in nodes_of(check(export, model, {"x": floats(3, 4)}))] == ["Gemm"]

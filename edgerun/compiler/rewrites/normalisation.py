@@ -7,7 +7,7 @@ from edgerun.compiler.rewrites.table import Call, rewrites
 
 @rewrites("BatchNormalization")
 def _batch_normalization(build: Builder, call: Call) -> list[Value]:
-    """Folded to a scale and a shift, since a variance often does not fit FP16; into a convolution where possible."""
+    """Folded to a scale and a shift, since a variance often does not fit FP16; into its layer where possible."""
     if call.attributes.get("training_mode"):
         raise build.refuse(call.type, "is in training mode; export the model in evaluation mode")
     data, gain, bias, mean, variance = (build.cast(value, call.inputs[0].dtype) for value in call.inputs)
@@ -18,14 +18,16 @@ def _batch_normalization(build: Builder, call: Call) -> list[Value]:
     def along_channels(value: Value, trailing_axes: int) -> Value:
         return build.reshape(value, (value.size, *[1] * trailing_axes))
 
-    conv = data.made_by("Conv")
-    if conv and build.made_here(conv) and not call.first_input_has_other_readers:
-        source, weight, *conv_bias = conv.operands
-        if all(value.constant is not None for value in (weight, shift, *conv_bias)):
-            weight = build.op("Mul", weight, along_channels(scale, len(weight.shape) - 1))
-            if conv_bias:
-                shift = build.op("Add", build.op("Mul", conv_bias[0], scale), shift)
-            return [build.op("Conv", source, weight, shift, **conv.attributes)]
+    layer = data.producer
+    if layer and build.made_here(layer) and not call.first_input_has_other_readers and shift.constant is not None:
+        is_linear = layer.type in ("Gemm", "MatMul") and all(len(value.shape) == 2 for value in layer.operands[:2])
+        if (is_linear or layer.type == "Conv") and all(value.constant is not None for value in layer.operands[1:]):
+            source, weight, *layer_bias = layer.operands
+            channels_last = is_linear and not layer.attributes.get("transB")
+            weight = build.op("Mul", weight, along_channels(scale, 0 if channels_last else len(weight.shape) - 1))
+            if layer_bias:
+                shift = build.op("Add", build.op("Mul", layer_bias[0], scale), shift)
+            return [build.op("Gemm" if is_linear else "Conv", source, weight, shift, **layer.attributes)]
     trailing_axes = len(data.shape) - 2
     scaled = build.op("Mul", data, along_channels(scale, trailing_axes))
     return [build.op("Add", scaled, along_channels(shift, trailing_axes))]
