@@ -13,7 +13,7 @@ from edgerun.backends.cache import fingerprint
 from edgerun.errors import EngineError
 
 _OLDEST_VERSION = (10, 3)
-_BUILD_OPTIONS_VERSION = "1"  # raise it when `_configure` changes, so that cached engines are built again
+_BUILD_OPTIONS_VERSION = "2"  # raise it when `_build` changes, so that cached engines are built again
 _log = logging.getLogger("edgerun")
 
 
@@ -30,6 +30,11 @@ def _logger(module_name: str) -> Any:
                 self.last_error = message
             _log.debug("TensorRT: %s", message)
 
+        def take_error(self) -> str:
+            """Once only, so that a later failure is not given this cause."""
+            message, self.last_error = self.last_error, ""
+            return message
+
     return Logger()
 
 
@@ -42,6 +47,7 @@ class TensorRTEngine(Engine):
         super().__init__(*arguments)
         self._trt = importlib.import_module(self.module_name)
         self._logger = _logger(self.module_name)
+        self._builder: Any = None
         self._runtime: Any = None
         self._engines: dict[str, Any] = {}
         self._contexts: list[Any] = []
@@ -73,29 +79,39 @@ class TensorRTEngine(Engine):
         data = self.cache.fetch(stage, ".engine", source, self.target(), lambda: self._build(stage))
         if self.device.kind != "cuda":
             return 0
-        self._runtime = self._runtime or self._trt.Runtime(self._logger)
+        self._runtime = self._runtime or self._start(self._trt.Runtime)
         engine = self._runtime.deserialize_cuda_engine(data)
         if engine is None:
             raise self._failure(stage, "cannot load its engine")
         self._engines[stage] = engine
         return int(engine.device_memory_size_v2)
 
+    def _start(self, kind: Any) -> Any:
+        try:
+            return kind(self._logger)
+        except TypeError as error:  # how its bindings report a null pointer
+            raise EngineError(
+                f"{self.name} cannot start ({self._logger.take_error()}); "
+                "install the build of it that matches the driver's CUDA version"
+            ) from error
+
     def _build(self, stage: str) -> bytes:
         try:
             import onnx_ir
 
             from edgerun.backends.stage_model import load_stage
+            from edgerun.backends.tensor_rt_parser import spell_out
         except ImportError as error:
             raise EngineError(f"building engines needs onnx-ir ({error}); run `pip install onnx-ir`") from error
         trt = self._trt
-        builder = trt.Builder(self._logger)
+        # A builder loads a large library of kernels each time that one is made.
+        builder = self._builder = self._builder or self._start(trt.Builder)
         network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
         parser = trt.OnnxParser(network, self._logger)
         with tempfile.TemporaryDirectory(prefix="edgerun-") as folder:
             path = Path(folder) / "stage.onnx"
-            onnx_ir.save(
-                load_stage(self.stage_file(stage)), path, external_data="weights.bin", size_threshold_bytes=1024
-            )
+            model = spell_out(load_stage(self.stage_file(stage)))
+            onnx_ir.save(model, path, external_data="weights.bin", size_threshold_bytes=1024)
             if not parser.parse_from_file(str(path)):
                 raise self._failure(stage, "cannot parse it", str(parser.get_error(0)) if parser.num_errors else "")
             config = builder.create_builder_config()
@@ -121,6 +137,7 @@ class TensorRTEngine(Engine):
         return serialized
 
     def _bind(self, site: Site) -> Call:
+        self._builder = None  # every stage is built by now
         engine, stream = self._engines[site.run.stage], self.gpu.stream
         context = engine.create_execution_context(self._trt.ExecutionContextAllocationStrategy.USER_MANAGED)
         if context is None:
@@ -132,20 +149,23 @@ class TensorRTEngine(Engine):
                 if not context.set_tensor_address(f"{prefix}{position}", address):
                     raise self._failure(site.run.name, f"cannot bind {prefix}{position}")
 
+        # By position, so that `close` frees the context, and its engine's weights, whoever keeps the call.
+        slot = len(self._contexts) - 1
+
         def enqueue() -> None:
-            if not context.execute_async_v3(stream):
+            if not self._contexts[slot].execute_async_v3(stream):
                 raise self._failure(site.run.name, "cannot run it")
 
         return enqueue
 
     def _failure(self, stage: str, what: str, detail: str = "") -> EngineError:
-        cause = " ".join((detail or self._logger.last_error).splitlines()[:2])
+        cause = " ".join((detail or self._logger.take_error()).splitlines()[:2])
         return EngineError(f"stage '{stage}': {self.name} {what}: {cause}")
 
     def close(self) -> None:
         self._contexts.clear()
         self._engines.clear()
-        self._runtime = None
+        self._builder = self._runtime = None
 
 
 class TensorRTRTXEngine(TensorRTEngine):

@@ -69,6 +69,8 @@ class TorchEngine(Engine):
         return run
 
     def _record(self, site: Site, call: Call) -> int:
+        from edgerun.devices.cuda_graph import no_collection
+
         # Lanes run side by side, so each has its own memory pool, and its own stream, which keys cuBLAS's workspace.
         if site.lane not in self._lanes:
             stream = torch.cuda.ExternalStream(self.gpu.new_stream(), self._torch_device)
@@ -79,11 +81,12 @@ class TorchEngine(Engine):
         with self._running(site.run.name, stream):
             work()
             stream.synchronize()
-            graph.capture_begin(pool=pool, capture_error_mode="thread_local")
-            try:
-                work()
-            finally:
-                graph.capture_end()
+            with no_collection():
+                graph.capture_begin(pool=pool, capture_error_mode="thread_local")
+                try:
+                    work()
+                finally:
+                    graph.capture_end()
         self._graphs.append(graph)
         return int(graph.raw_cuda_graph())
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from edgerun.devices.cuda import CudaDevice
 
 _DLPACK_HOST_DEVICES = (1, 3)  # plain and pinned host memory
+_DLPACK_CUDA_DEVICES = (2, 13)  # device and managed memory
 _DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 6: "b"}
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -53,11 +54,11 @@ def is_device_array(value: Any) -> bool:
 def view(gpu: CudaDevice, name: str, value: Any) -> DeviceArray:
     """The GPU's stream then waits for the stream that produces the array, where the protocol tells which."""
     try:
-        array, strides = _from_dlpack(gpu, value) if hasattr(value, "__dlpack__") else _from_interface(gpu, value)
+        array, strides_bytes = (_from_dlpack if hasattr(value, "__dlpack__") else _from_interface)(gpu, value)
     except (BufferError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"'{name}' cannot be read as a device array: {first_line(error)}") from error
-    for axis, stride in enumerate(strides):
-        if array.shape[axis] > 1 and stride != math.prod(array.shape[axis + 1 :]):
+    for axis, stride_bytes in enumerate(strides_bytes):
+        if array.shape[axis] > 1 and stride_bytes != math.prod(array.shape[axis + 1 :]) * array.dtype.itemsize:
             raise InputError(f"'{name}' is a device array that is not contiguous; make it contiguous first")
     if not array.dtype.isnative:
         raise InputError(f"'{name}' is a device array in the other byte order; convert it")
@@ -65,6 +66,11 @@ def view(gpu: CudaDevice, name: str, value: Any) -> DeviceArray:
 
 
 def _from_dlpack(gpu: CudaDevice, value: Any) -> tuple[DeviceArray, list[int]]:
+    kind, index = value.__dlpack_device__()
+    if kind not in _DLPACK_CUDA_DEVICES:
+        raise TypeError("it is not in CUDA memory")
+    if kind == _DLPACK_CUDA_DEVICES[0] and index != gpu.index:
+        raise ValueError(f"it is on GPU {index}, and this runtime is on GPU {gpu.index}")
     # The capsule is only read, so it releases its hold on the array by itself.
     capsule = value.__dlpack__(stream=gpu.stream)
     tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
@@ -72,12 +78,14 @@ def _from_dlpack(gpu: CudaDevice, value: Any) -> tuple[DeviceArray, list[int]]:
         raise TypeError("edgerun does not take its element type")
     dtype = np.dtype(f"{_DLPACK_KINDS[tensor.kind]}{tensor.bits // 8}")
     array = DeviceArray(tensor.data + tensor.byte_offset, tuple(tensor.shape[: tensor.rank]), dtype, value)
-    return array, tensor.strides[: tensor.rank] if tensor.strides else []
+    return array, [stride * dtype.itemsize for stride in tensor.strides[: tensor.rank]] if tensor.strides else []
 
 
 def _from_interface(gpu: CudaDevice, value: Any) -> tuple[DeviceArray, list[int]]:
     interface = value.__cuda_array_interface__
+    if interface.get("mask") is not None:
+        raise TypeError("it has a mask")
     array = DeviceArray(int(interface["data"][0]), tuple(interface["shape"]), np.dtype(interface["typestr"]), value)
     if interface.get("stream"):
         gpu.order_streams(interface["stream"], gpu.stream)
-    return array, [stride // array.dtype.itemsize for stride in interface.get("strides") or ()]
+    return array, list(interface.get("strides") or ())

@@ -19,9 +19,10 @@ from edgerun.plan import Array
 
 _SUCCESS = driver.CUresult.CUDA_SUCCESS
 _POLL_INTERVAL_S = 50e-6
-# After these, every call in the context fails: an uncorrectable ECC error, an illegal address, the watchdog, a
-# destroyed context, a device assert, and the faults of a kernel from a stack error to a failed launch.
-_CONTEXT_LOST = frozenset({214, 700, 702, 709, 710, *range(714, 720)})
+# After these, every call in the context fails: an uncorrectable or contained memory error, an illegal address, the
+# watchdog, a destroyed context, a device assert, the faults of a kernel from a stack error to a failed launch, leaked
+# tensor memory, an ended MPS client and an external device's error.
+_CONTEXT_LOST = frozenset({214, 226, 700, 702, 709, 710, *range(714, 720), 721, 810, 911})
 
 
 def call(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -80,6 +81,19 @@ class CudaDevice:
             self.stream = self.new_stream()
             self._begin, self._end = self._new_event(), self._new_event()
             self._handover = self._new_event(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+            self._require_event_timing()
+
+    def _require_event_timing(self) -> None:
+        """Bindings of CUDA 13 time events by a function that drivers before 12.8 lack. Better now than in a frame."""
+        self.begin_frame()
+        self.end_frame()
+        try:
+            self.wait_frame(None)
+        except RuntimeError as error:
+            self._cleanup.close()
+            raise EngineError(
+                f"cuda-bindings is too new for the driver's CUDA {self.cuda_version}; install edgerun[cuda12]"
+            ) from error
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -1,6 +1,8 @@
 """CUDA graphs through the driver API: capturing a stage, checking it, and building the frame's graph from nodes."""
 
-from collections.abc import Callable, Mapping, Sequence
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +28,19 @@ def require_conditional_nodes(device: CudaDevice) -> None:
         raise CaptureError(f"conditional graph nodes need CUDA 12.4, and the driver has {device.cuda_version}")
 
 
+@contextmanager
+def no_collection() -> Iterator[None]:
+    """Collecting an old runtime or engine frees CUDA memory, and that call would void this thread's capture."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@no_collection()
 def capture(device: CudaDevice, enqueue: Callable[[], None]) -> int:
     """What `enqueue` puts on the device's stream, as a graph. Other threads' CUDA calls stay legal meanwhile."""
     call(driver.cuStreamBeginCapture, device.stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
@@ -56,14 +71,19 @@ def forbidden_node(graph: Any) -> str | None:
 
 
 def _copies_pageable_memory(node: Any) -> bool:
-    copy, host = call(driver.cuGraphMemcpyNodeGetParams, node), driver.CUmemorytype.CU_MEMORYTYPE_HOST
-    ends = [(copy.srcMemoryType, copy.srcHost), (copy.dstMemoryType, copy.dstHost)]
+    copy, kinds = call(driver.cuGraphMemcpyNodeGetParams, node), driver.CUmemorytype
+    ends = [(copy.srcMemoryType, copy.srcHost, copy.srcDevice), (copy.dstMemoryType, copy.dstHost, copy.dstDevice)]
+    # A copy that left its direction to the driver has unified ends, whose addresses stand in the device's fields.
+    addresses = [
+        host if kind == kinds.CU_MEMORYTYPE_HOST else int(unified)
+        for kind, host, unified in ends
+        if kind in (kinds.CU_MEMORYTYPE_HOST, kinds.CU_MEMORYTYPE_UNIFIED)
+    ]
     # The driver knows the type of every address but pageable ones.
     return any(
         driver.cuPointerGetAttribute(driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address)[0]
         != driver.CUresult.CUDA_SUCCESS
-        for kind, address in ends
-        if kind == host
+        for address in addresses
     )
 
 

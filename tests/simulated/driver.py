@@ -18,7 +18,9 @@ from cuda.bindings import driver as bindings
 from edgerun.devices import kernels
 
 INVALID_VALUE, NO_DEVICE, INVALID_CONTEXT, NOT_READY, CAPTURE_UNSUPPORTED = 1, 100, 201, 600, 900
-KERNEL, HOST, GRAPH, CONDITIONAL = 0, 3, 4, 13
+KERNEL, MEMCPY, HOST, GRAPH, CONDITIONAL = 0, 1, 3, 4, 13
+# The oldest JetPack for these bindings. A function that they want from a newer driver is not found.
+DRIVER_VERSION = 13000 if bindings.CUDA_VERSION >= 13000 else 12060
 POISON = 0xFF  # NaN as a float, -1 as an integer
 _NEED_NO_CONTEXT = re.compile("cuInit|cuDevice|cuDriver|cuCtxPush")
 
@@ -40,6 +42,7 @@ class Node:
     condition: object = None
     loops: bool = False
     label: str = ""
+    ends: tuple = ()
 
 
 @dataclass(eq=False)
@@ -71,12 +74,12 @@ class Library:
         self.arities = {
             name: text.count(",") + 1 for name, text in re.findall(r"__global__ void (\w+)\((.*?)\)", expanded, re.S)
         }
-        self._resolve = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(self._callback)
+        self._resolve = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int)(self._callback)
         ctypes.c_void_p.in_dll(self.dll, "resolve").value = ctypes.cast(self._resolve, ctypes.c_void_p).value
 
-    def _callback(self, symbol):
+    def _callback(self, symbol, version):
         name = symbol.decode()
-        if not hasattr(SimulatedGpu, name):
+        if not hasattr(SimulatedGpu, name) or version > DRIVER_VERSION:
             return None
         parameters = list(inspect.signature(getattr(SimulatedGpu, name)).parameters.values())[1:]
         kinds = [ctypes.c_uint32 if parameter.annotation is int else ctypes.c_uint64 for parameter in parameters]
@@ -93,7 +96,7 @@ class SimulatedGpu:
 
     def __init__(self, library):
         self.library, self.random = library, random.Random(0)
-        self.name, self.driver_version, self.multiprocessors = "Simulated GPU", 12060, 16
+        self.name, self.driver_version, self.multiprocessors = "Simulated GPU", DRIVER_VERSION, 16
         self.clock_offset_ns = 10**18
         self.calls, self.faults, self.objects, self.allocations = Counter(), [], {}, {}
         self.queue, self.capture, self.context_depth, self.stalled = [], None, 0, False
@@ -115,11 +118,11 @@ class SimulatedGpu:
         put(target, id(value))
         return value
 
-    def submit(self, work, kind=KERNEL, label=""):
+    def submit(self, work, kind=KERNEL, **fields):
         if self.capture is None:
             self.queue.append(work)
         else:
-            self.capture.nodes.append(Node(kind, self.capture.nodes[-1:], work, label=label))
+            self.capture.nodes.append(Node(kind, self.capture.nodes[-1:], work, **fields))
 
     def drain(self):
         if self.capture is not None:
@@ -251,10 +254,20 @@ class SimulatedGpu:
         put(out, block.ctypes.data)
 
     def cuMemFreeHost(self, address):
+        assert self.capture is None, "memory was freed during a capture"
         del self.pinned[address]
 
     def cuMemcpyAsync(self, target, source, size, stream):
-        self.submit(lambda: ctypes.memmove(target, source, size))
+        self.submit(lambda: ctypes.memmove(target, source, size), MEMCPY, ends=(source, target))
+
+    def cuGraphMemcpyNodeGetParams(self, node, out):
+        copy = bindings.CUDA_MEMCPY3D(_ptr=out)
+        copy.srcMemoryType = copy.dstMemoryType = bindings.CUmemorytype.CU_MEMORYTYPE_UNIFIED
+        copy.srcDevice, copy.dstDevice = self.objects[node].ends
+
+    def cuPointerGetAttribute(self, out, attribute: int, address):
+        blocks = {**self.allocations, **self.pinned}
+        return 0 if any(0 <= address - start < block.size for start, block in blocks.items()) else INVALID_VALUE
 
     def cuMemsetD8Async(self, target, value: int, size, stream):
         self.submit(lambda: ctypes.memset(target, value & 0xFF, size))

@@ -67,9 +67,9 @@ extern "C" void emulate(Kernel function, unsigned blocks, unsigned threads, cons
     }
 }
 
-extern "C" { void *(*resolve)(const char *); }
-extern "C" int cuGetProcAddress_v2(const char *name, void **function, int, uint64_t, int *status) {
-    *function = resolve(name);
+extern "C" { void *(*resolve)(const char *, int); }
+extern "C" int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t, int *status) {
+    *function = resolve(name, version);
     if (status) *status = *function ? 0 : 1;
     return 0;
 }

@@ -2,6 +2,7 @@
 
 import ctypes
 import enum
+import weakref
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from types import SimpleNamespace
@@ -26,6 +27,7 @@ def make_tensorrt(gpu):
     vars(module).update(
         __version__="10.3.0", builds=0, runs=0, timing_seen=[], spoil=None, host_node=False, on_run=lambda: None
     )
+    module.builders, module.alive = 0, weakref.WeakSet()
     module.ILogger = type("ILogger", (), {"Severity": enum.IntEnum("Severity", {"ERROR": 1})})
     module.NetworkDefinitionCreationFlag = enum.IntEnum("Creation", {"STRONGLY_TYPED": 1})
     module.BuilderFlag = enum.IntEnum("Flag", {"TF32": 6})
@@ -48,6 +50,8 @@ def make_tensorrt(gpu):
     class Builder:
         def __init__(self, logger):
             self.create_builder_config = Config
+            module.builders += 1
+            module.alive.add(self)
 
         def create_network(self, flags):
             assert flags == 2
@@ -69,6 +73,7 @@ def make_tensorrt(gpu):
     class Context:
         def __init__(self, engine):
             self.engine, self.addresses = engine, {}
+            module.alive.add(self)
 
         def set_device_memory(self, address, size):
             assert address % 512 == 0 and size >= SCRATCH_BYTES
