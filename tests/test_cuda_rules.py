@@ -67,6 +67,12 @@ def test_bindings_too_new_for_the_driver_are_named(simulated_gpu, monkeypatch):
         open_gpu()
 
 
+def test_kernels_from_too_new_a_compiler_are_named(gpu, simulated_gpu, monkeypatch):
+    monkeypatch.setattr(simulated_gpu, "cuModuleLoadData", lambda out, image: 200)
+    with pytest.raises(edgerun.EngineError, match=r"INVALID_IMAGE.*NVRTC of no later major version"):
+        gpu.load_kernels(b"cubin")
+
+
 def described(**changes):
     return SimpleNamespace(__cuda_array_interface__={**floats(4).__array_interface__, "version": 3, **changes})
 

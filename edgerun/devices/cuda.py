@@ -176,7 +176,13 @@ class CudaDevice:
         call(driver.cuStreamWaitEvent, then, self._handover, 0)
 
     def load_kernels(self, cubin: bytes) -> None:
-        self._module = self.own(call(driver.cuModuleLoadData, cubin), driver.cuModuleUnload)
+        try:
+            self._module = self.own(call(driver.cuModuleLoadData, cubin), driver.cuModuleUnload)
+        except EngineError as error:
+            raise EngineError(
+                f"{error}; the kernels need an NVRTC of no later major version than the driver's CUDA "
+                f"{self.cuda_version}, so remove any newer one and delete the .cubin in the bundle's engines folder"
+            ) from error
 
     def function(self, name: str) -> Any:
         return call(driver.cuModuleGetFunction, self._module, name.encode())
