@@ -34,8 +34,10 @@ class Walker:
         plan, words = self._plan, [0] * self._table.word_count
         arrays = {**self._constants, **{plan.inputs[name]: array for name, array in inputs.items()}}
         self._steps(plan.steps, arrays, words)
-        outputs = {name: arrays[output.tensor].reshape(output.shape) for name, output in plan.outputs.items()}
-        failure = plan.failure(arrays[plan.status].item()) if plan.status else None
+        outputs = {
+            name: self._read(arrays, output.tensor).reshape(output.shape) for name, output in plan.outputs.items()
+        }
+        failure = plan.failure(self._read(arrays, plan.status).item()) if plan.status else None
         return ReferenceFrame(outputs, self._table.route(words), failure)
 
     def _steps(self, steps: Sequence[Step], arrays: dict[str, Array], words: list[int]) -> None:

@@ -35,9 +35,9 @@ class LongRows(Rewriter):
         def regrouped(value: Value) -> Value:
             if value not in repeated:
                 return self.build.reshape(value, (rows // joined, joined * width))
-            if value.size == 1:
+            if value.size == 1 or value.constant is None:
                 return self.build.reshape(value, ())
-            return self.build.constant(np.tile(np.ravel(value.constant), joined))
+            return self.build.constant(np.tile(value.constant.ravel(), joined))
 
         return self.build.reshape(self.build.op(op.type, *map(regrouped, op.operands), **op.attributes), shape)
 
