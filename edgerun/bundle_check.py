@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from edgerun.plan import Plan, Precision, Tensor
 from edgerun.plan_check import check_plan, require, require_known
-from edgerun.stage_file import StageFileReader
+from edgerun.stage_file import read_stage_file
 
 if TYPE_CHECKING:
     from edgerun.bundle import Manifest
@@ -84,11 +84,10 @@ def check_manifest(manifest: Manifest, sizes: Mapping[str, int]) -> None:
 
 def check_stage_files(root: Path, plan: Plan, listed: Mapping[str, str]) -> None:
     """Each stage has the ports that the plan gives it, and takes its weights from the `listed` files alone."""
-    reader = StageFileReader()
     for stage in plan.stages.values():
         for precision, name in stage.files.items():
             try:
-                found = reader.read((root / name).read_bytes())
+                found = read_stage_file((root / name).read_bytes())
             except ValueError as error:
                 raise ValueError(f"{name}: {error}") from error
             ports = _ports("in", stage.inputs, precision), _ports("out", stage.outputs, precision)

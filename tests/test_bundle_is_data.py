@@ -22,7 +22,7 @@ from edgerun.bundle import open_bundle
 from edgerun.cli.inspect import describe
 from edgerun.plan import Copy, If, Run, Tensor, walk
 from edgerun.runtime.verify import verify
-from edgerun.stage_file import StageFileReader
+from edgerun.stage_file import read_stage_file
 
 STORED = ROOT / "tests/stored/bundle_format_1"
 INPUTS = {"points": np.ones((2, 4), "f"), "gain": 1}
@@ -234,7 +234,7 @@ def test_fuzzed_stage_files_are_refused_or_read_as_onnx_reads_them():
     agreed = 0
     for damaged in damaged_bytes(data, 1500):
         try:
-            found = StageFileReader().read(damaged)
+            found = read_stage_file(damaged)
             graph = onnx.load_model_from_string(damaged).graph
         except (ValueError, DecodeError):
             continue
