@@ -12,7 +12,7 @@ CODE_WEIGHTS = (2, 2, 1, 1, 1, 1, 1, 1, 0.2, 0.2)
 NEGATIVE_WEIGHT = 0.1
 
 
-def _focal_terms(logits: Tensor) -> tuple[Tensor, Tensor]:
+def focal_terms(logits: Tensor) -> tuple[Tensor, Tensor]:
     """The focal loss of each logit if it is a positive, and if it is a negative."""
     chance = logits.sigmoid()
     positive = FOCAL_ALPHA * (1 - chance) ** 2 * functional.softplus(-logits)
@@ -39,7 +39,7 @@ def paired_loss(logits: Tensor, codes: Tensor, rows: Tensor, labels: Tensor, tar
 
     A NaN in a target, such as an unknown velocity, is not trained on.
     """
-    positive, negative = _focal_terms(logits.float())
+    positive, negative = focal_terms(logits.float())
     focal = negative.sum() + (positive - negative)[rows, labels].sum()
     focal = focal / max(len(rows) + NEGATIVE_WEIGHT * (len(logits) - len(rows)), 1)
     weights = targets.new_tensor(CODE_WEIGHTS) * targets.isfinite()
@@ -49,7 +49,7 @@ def paired_loss(logits: Tensor, codes: Tensor, rows: Tensor, labels: Tensor, tar
 
 def _match(logits: Tensor, codes: Tensor, labels: Tensor, targets: Tensor) -> Tensor:
     """(3, matches): the sample, query and box of the cheapest one-to-one assignment. Velocity does not count."""
-    positive, negative = _focal_terms(logits)
+    positive, negative = focal_terms(logits)
     scale = targets.new_tensor(CODE_WEIGHTS[:8])
     distance = torch.cdist(codes[..., :8] * scale, targets[..., :8] * scale, p=1)
     class_cost = (positive - negative).gather(2, labels.clamp(min=0)[:, None].expand_as(distance))

@@ -52,6 +52,32 @@ def to_map(features: Tensor, slots: Tensor, grid: PillarGrid) -> Tensor:
     return cells.reshape(len(features), grid.rows, grid.columns, -1).permute(0, 3, 1, 2)
 
 
+class PlacedPoints(NamedTuple):
+    points: Tensor  # (batch, P, columns): zeros where not valid
+    valid: Tensor  # (batch, P): given, finite and in range
+    cell: Tensor  # (batch, P): row-major; the number of cells where not valid
+    off_centre: Tensor  # (batch, P, 3): from the pillar's centre
+
+
+def place_points(points: Tensor, point_counts: Tensor, grid: PillarGrid) -> PlacedPoints:
+    """`points` is (batch, P, columns), of which the first `point_counts` (batch,) rows count."""
+    low, high, size = (points.new_tensor(values) for values in (grid.low_m, grid.high_m, grid.pillar_m))
+    inside = ((points[..., :3] >= low) & (points[..., :3] < high)).all(-1)
+    given = torch.arange(points.shape[1], device=points.device) < point_counts[:, None]
+    finite = given & (points.abs() < torch.inf).all(-1)
+    far = finite & (points[..., :3].abs() > MAX_RANGE_M).any(-1)
+    check(
+        4 * far.sum(1) <= finite.sum(1),
+        f"many points lie beyond {MAX_RANGE_M:.0f} m; are they {points.shape[-1]} columns of float32?",
+    )
+    valid = finite & inside
+    points = torch.where(valid[..., None], points, 0.0)
+    last = points.new_tensor([grid.columns - 1, grid.rows - 1, 0])
+    place = torch.minimum(((points[..., :3] - low) / size).floor(), last)
+    cell = torch.where(valid, place[..., 1].long() * grid.columns + place[..., 0].long(), grid.cell_count)
+    return PlacedPoints(points, valid, cell, points[..., :3] - (low + (place + 0.5) * size))
+
+
 class PointLayer(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -82,27 +108,14 @@ class PillarEncoder(nn.Module):
     def forward(self, points: Tensor, point_counts: Tensor) -> Pillars:
         """`points` is (batch, P, 5), of which the first `point_counts` (batch,) rows count."""
         grid = self.grid
-        low, high, size = (points.new_tensor(values) for values in (grid.low_m, grid.high_m, grid.pillar_m))
-        inside = ((points[..., :3] >= low) & (points[..., :3] < high)).all(-1)
-        given = torch.arange(points.shape[1], device=points.device) < point_counts[:, None]
-        finite = given & (points.abs() < torch.inf).all(-1)
-        far = finite & (points[..., :3].abs() > MAX_RANGE_M).any(-1)
-        check(
-            4 * far.sum(1) <= finite.sum(1),
-            f"many points lie beyond {MAX_RANGE_M:.0f} m; are they 5 columns of float32?",
-        )
-        valid = finite & inside
-        points = torch.where(valid[..., None], points, 0.0)
+        points, valid, cell, off_centre = place_points(points, point_counts, grid)
         has_rings = (points[..., 4:] > MAX_LAG_S).any(1, keepdim=True)
         points = torch.cat([points[..., :4], torch.where(has_rings, 0.0, points[..., 4:])], -1)
-        last = points.new_tensor([grid.columns - 1, grid.rows - 1, 0])
-        place = torch.minimum(((points[..., :3] - low) / size).floor(), last)
-        cell = torch.where(valid, place[..., 1].long() * grid.columns + place[..., 0].long(), grid.cell_count)
         cells, slots, total = self._assign_slots(cell)
 
         # Each sample has one spare slot, which collects the points that are left out.
         slot = flat_rows(slots.gather(1, cell), grid.capacity + 1)
-        rows = torch.cat([points, points[..., :3] - (low + (place + 0.5) * size)], -1).flatten(0, 1)
+        rows = torch.cat([points, off_centre], -1).flatten(0, 1)
         if self.training:
             # Batch statistics must not see the padding.
             rows, slot = rows[valid.flatten()], slot[valid.flatten()]

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from edgerun.errors import InputError
+from edgerun.images import read_rgb
 from edgerun.models.data.point_files import read_points, with_time_lag
 from edgerun.models.data.sample import Sample, rigid
 from edgerun.plan import Array
@@ -20,7 +20,7 @@ INFO_FILE = "info.json"
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"cannot read {path} as JSON: {error}") from error
 
 
@@ -39,11 +39,7 @@ def read_images(paths: Sequence[Path]) -> Array:
     """(views, height, width, 3) uint8, BGR."""
     images = []
     for path in paths:
-        try:
-            with Image.open(path) as image:
-                images.append(np.asarray(image.convert("RGB"))[..., ::-1])
-        except OSError as error:
-            raise InputError(f"cannot read the image {path}: {error}") from error
+        images.append(np.asarray(read_rgb(path))[..., ::-1])
         if images[-1].shape != images[0].shape:
             raise InputError(f"{path} and {paths[0].name} differ in size; all cameras must have one size")
     return np.stack(images)

@@ -15,7 +15,7 @@ MAX_STRAY_SHARE = 0.01
 def read_points(path: Path, columns: int = 5, dtype: str = "float32") -> Array:
     """The rows of a file of x, y, z, intensity and perhaps a ring or a time lag, as float32."""
     if (columns, dtype) not in LAYOUTS:
-        raise InputError(f"a point file has 4 or 5 columns of float16 or float32, not {columns} of {dtype}")
+        raise InputError(f"a point file has 4 or 5 columns of float16 or float32, not {columns!r} of {dtype!r}")
     try:
         content = Path(path).read_bytes()
     except OSError as error:

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from edgerun.errors import InputError
 from edgerun.plan import Array
 
 
@@ -28,6 +29,23 @@ class Dataset(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: int) -> Sample: ...
+
+
+def spread_evenly(available: int, count: int | None) -> list[int]:
+    """At most `count` indices, or all."""
+    count = min(count or available, available)
+    return [index * available // count for index in range(count)]
+
+
+def check_fits(sample: Sample, cameras: int, camera_size: tuple[int, int], max_points: int) -> None:
+    views, height, width, _ = sample.images.shape
+    if (views, height, width) != (cameras, *camera_size):
+        raise InputError(
+            f"frame {sample.token} has cameras = {views} and camera_size = {[height, width]}, but the model has "
+            f"{cameras} and {list(camera_size)}; set them in a --config file"
+        )
+    if len(sample.points) > max_points:
+        raise InputError(f"frame {sample.token} has {len(sample.points)} points; max_points is {max_points}")
 
 
 def yaw_rotation(yaw: float) -> Array:
