@@ -1,7 +1,7 @@
 """edgerun itself, and its own engines driven in two other ways: from the host, and with no decisions left."""
 
 import copy
-import math
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -13,7 +13,7 @@ from benchmarks.race.terms import Arrays, CannotRun, Case, Entrant, Timed, Track
 from edgerun import Runtime
 from edgerun.backends.base import Call
 from edgerun.devices.graph_nodes import Conditional, Node, SetCondition
-from edgerun.plan import Array, Copy, Run, Step, walk
+from edgerun.plan import Array, Copy, If, Run, Step, While, walk
 from edgerun.runtime.frames import FrameRunner
 from edgerun.runtime.graph_executor import GraphExecutor, lower
 from edgerun.runtime.guard import Guard
@@ -41,8 +41,8 @@ def edgerun_entrant(track: Track, runtime: Runtime | None = None) -> Entrant:
     return prepare
 
 
-def route_words(track: Track, case: Case) -> list[int]:
-    frames = track.runtime.frames
+def route_words(track: Track, case: Case, frames: FrameRunner | None = None) -> list[int]:
+    frames = frames or track.runtime.frames
     frames.reset()
     frames.launch(track.workload.frames[case.frame], case.budget)
     return list(frames.wait().words)
@@ -80,18 +80,59 @@ class _KnownRoute:
         return self.words
 
 
+class _Recorder(HostExecutor):
+    """Notes how often each body ran on each visit, which a frame's totals do not tell inside a loop."""
+
+    def __init__(self, space: Workspace) -> None:
+        self.visits: list[tuple[int, int]] = []  # a body's word, and its runs
+        super().__init__(space, guarded=False)
+
+    def _if(self, step: If, previous: Step) -> Call:
+        return self._noted(step, super()._if(step, previous))
+
+    def _while(self, step: While) -> Call:
+        return self._noted(step, super()._while(step))
+
+    def _noted(self, step: If | While, call: Call) -> Call:
+        word = self._workspace.routes.count_word(step)
+
+        def noted() -> None:
+            before = self._words[word]
+            call()
+            self.visits.append((word, self._words[word] - before))
+
+        return noted
+
+
+class _Turns:
+    """Gives back each body's runs, visit by visit."""
+
+    def __init__(self, visits: Sequence[tuple[int, int]]) -> None:
+        self._runs: defaultdict[int, deque[int]] = defaultdict(deque)
+        for word, runs in visits:
+            self._runs[word].append(runs)
+
+    def take(self, word: int) -> range:
+        return range(self._runs[word].popleft())
+
+
 def static_route(track: Track) -> Entrant:
     """The limit of any dispatch: only the steps that the frame takes, as one static graph on a GPU."""
     space, executor, known = track.runtime.workspace, track.runtime.frames.executor, _KnownRoute()
-    words_of = {case: route_words(track, case) for case in track.workload.cases}
+    with space.device.active():
+        recorder = _Recorder(space)
+    words_of, visits_of, frames = {}, {}, FrameRunner(space, recorder)
+    for case in track.workload.cases:
+        recorder.visits.clear()
+        words_of[case], visits_of[case] = route_words(track, case, frames), tuple(recorder.visits)
 
-    def compiled(words: Sequence[int]) -> Call:
+    def compiled(visits: Sequence[tuple[int, int]]) -> Call:
         if isinstance(executor, GraphExecutor):
             nodes: list[Node] = []
-            _inline(lower(space, None), _Turns(words), None, (), nodes)
+            _inline(lower(space, None), _Turns(visits), (), nodes)
             with space.device.active():
                 return executor._instantiate(nodes)
-        calls = list(_calls_taken(space, space.plan.steps, _Turns(words), None))
+        calls = list(_calls_taken(space, space.plan.steps, _Turns(visits)))
 
         def run_all() -> None:
             for call in calls:
@@ -99,31 +140,18 @@ def static_route(track: Track) -> Entrant:
 
         return run_all
 
-    routes = {words: compiled(words) for words in {tuple(words) for words in words_of.values()}}
+    routes = {visits: compiled(visits) for visits in set(visits_of.values())}
     runtime = Runtime(FrameRunner(space, cast(HostExecutor, known)), None, [], ExitStack())
     entrant = edgerun_entrant(track, runtime)
 
     def prepare(case: Case) -> Timed:
-        known.words, known.call = words_of[case], routes[tuple(words_of[case])]
+        known.words, known.call = words_of[case], routes[visits_of[case]]
         return entrant(case)
 
     return prepare
 
 
-class _Turns:
-    """Deals a frame's runs of each body over the times that it was reached, the earliest first."""
-
-    def __init__(self, words: Sequence[int]) -> None:
-        self._words, self._left = words, list(words)
-
-    def take(self, word: int, outer_word: int | None) -> range:
-        share = math.ceil(self._words[word] / (1 if outer_word is None else self._words[outer_word]))
-        taken = min(share, self._left[word])
-        self._left[word] -= taken
-        return range(taken)
-
-
-def _calls_taken(space: Workspace, steps: Sequence[Step], turns: _Turns, outer_word: int | None) -> Iterator[Call]:
+def _calls_taken(space: Workspace, steps: Sequence[Step], turns: _Turns) -> Iterator[Call]:
     for step in steps:
         if isinstance(step, Run):
             yield space.calls[step.name]
@@ -132,13 +160,11 @@ def _calls_taken(space: Workspace, steps: Sequence[Step], turns: _Turns, outer_w
             yield partial(space.device.copy, *addresses, space.size_bytes(step.source))
         else:
             word = space.routes.count_word(step)
-            for _ in turns.take(word, outer_word):
-                yield from _calls_taken(space, step.body, turns, word)
+            for _ in turns.take(word):
+                yield from _calls_taken(space, step.body, turns)
 
 
-def _inline(
-    nodes: Sequence[Node], turns: _Turns, outer_word: int | None, before: tuple[int, ...], static: list[Node]
-) -> tuple[int, ...]:
+def _inline(nodes: Sequence[Node], turns: _Turns, before: tuple[int, ...], static: list[Node]) -> tuple[int, ...]:
     """Append the nodes that ran to `static`, with their edges. Returns those that later work must wait for."""
     ends: list[tuple[int, ...]] = []
 
@@ -148,8 +174,8 @@ def _inline(
     for node in nodes:
         after = joined(node.after)
         if isinstance(node.action, Conditional):
-            for _ in turns.take(node.action.condition, outer_word):
-                after = _inline(node.action.body, turns, node.action.condition, after, static)
+            for _ in turns.take(node.action.condition):
+                after = _inline(node.action.body, turns, after, static)
         elif not isinstance(node.action, SetCondition):
             static.append(Node(node.action, after))
             after = (len(static) - 1,)

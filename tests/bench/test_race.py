@@ -17,7 +17,7 @@ from benchmarks.race.own_entrants import edgerun_entrant, host_dispatch, static_
 from benchmarks.race.running import race
 from benchmarks.race.terms import CannotRun, Case, Track, Workload
 from benchmarks.result_files import save_result
-from edgerun.nn import gated, pruned, switch, top_mask
+from edgerun.nn import gated, pruned, repeat, switch, top_mask
 
 WIDTH = 8
 
@@ -214,3 +214,18 @@ def test_every_entrant_starts_a_frame_from_the_initial_state():
     workload = Workload("state", "A test", {"model": Remembering(), **arguments}, frames, [1, 2])
     result = race(workload, "cpu", ["static-route", "eager", "onnxruntime"], 0)
     assert {entry["status"] for entry in result["entrants"].values()} == {"raced"}
+
+
+def test_the_static_route_follows_a_loop_whose_trips_differ(simulated_gpu):
+    class Alternating(nn.Module):
+        def forward(self, x, budget):
+            def step(carry):
+                trip, x = carry
+                return (trip + 1, switch(1 - trip % 2, [torch.sin, torch.exp], x, name="wave")), trip + 1 < budget
+
+            return {"y": repeat(step, (torch.zeros_like(budget), x), max_steps=3, name="loop")[1]}
+
+    frames = [{"x": floats(4)}]
+    workload = Workload("loop", "A test", {"model": Alternating(), "inputs": frames, "budgets": [2, 3]}, frames, [2, 3])
+    for device in ("cpu", "cuda"):
+        assert race(workload, device, ["static-route"], 0)["entrants"]["static-route"]["status"] == "raced"
