@@ -1,6 +1,5 @@
 """Drawing the demo's drive: cameras, bird's-eye view, boxes, kept tokens and the layers that ran."""
 
-import io
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,9 +9,9 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Patch
-from PIL import Image
 
 from edgerun.models.data.sample import box_corners
+from edgerun.models.pictures import as_gif, as_png
 from edgerun.models.swan.config import SwanConfig
 from edgerun.models.swan.drive import FRAME_PERIOD_S, FRAMES_A_LEG, Governed, Moment
 from edgerun.models.swan.layer_names import LIDAR_LAYERS
@@ -122,7 +121,7 @@ def _draw_governor(strip: SubFigure, governed: Governed) -> None:
     strip.suptitle("Then frames start to arrive late, and the governor picks the budget", size=10, weight="bold")
 
 
-def _png(moments: Sequence[Moment], config: SwanConfig, governed: Governed | None = None) -> bytes:
+def _figure(moments: Sequence[Moment], config: SwanConfig, governed: Governed | None = None) -> Figure:
     heights = [PANEL_INCHES[1], *([GOVERNOR_INCHES] if governed else [])]
     figure = Figure((PANEL_INCHES[0] * len(moments), sum(heights)), dpi=100)
     panels, *strip = figure.subfigures(len(heights), 1, squeeze=False, height_ratios=heights)[:, 0]
@@ -133,19 +132,14 @@ def _png(moments: Sequence[Moment], config: SwanConfig, governed: Governed | Non
     handles = [Patch(label=label, **style) for label, style in _LEGEND.items()]
     columns, size = (len(handles), 9) if len(moments) > 1 else (3, 6.5)
     panels.legend(handles=handles, loc="lower center", ncols=columns, frameon=False, fontsize=size)
-    content = io.BytesIO()
-    figure.savefig(content, format="png")
-    return content.getvalue()
+    return figure
 
 
 def draw_picture(moments: Sequence[Moment], config: SwanConfig, governed: Governed) -> bytes:
     """A PNG with the middle frame of each leg, and the governed stretch below."""
-    return _png(moments[FRAMES_A_LEG // 2 :: FRAMES_A_LEG], config, governed)
+    return as_png(_figure(moments[FRAMES_A_LEG // 2 :: FRAMES_A_LEG], config, governed))
 
 
 def draw_animation(moments: Sequence[Moment], config: SwanConfig) -> bytes:
     """A GIF of every frame."""
-    first, *rest = (Image.open(io.BytesIO(_png([moment], config))).convert("RGB") for moment in moments)
-    content = io.BytesIO()
-    first.save(content, "GIF", save_all=True, append_images=rest, duration=1e3 * FRAME_PERIOD_S, loop=0)
-    return content.getvalue()
+    return as_gif((_figure([moment], config) for moment in moments), FRAME_PERIOD_S)

@@ -1,6 +1,5 @@
 """Frames for a configuration: from a user's folder or from simulated streets, checked against the rig."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from edgerun.errors import InputError
 from edgerun.models.data.frame_list import INFO_FILE, FrameList
 from edgerun.models.data.nuscenes import EARLIER_SWEEPS, NuScenes, version_folder
-from edgerun.models.data.sample import Dataset, Sample
+from edgerun.models.data.sample import Dataset, Sample, check_fits, spread_evenly
 from edgerun.models.data.simulation import RING_ELEVATIONS, Rig, SimulatedStreets
 from edgerun.models.swan.config import SwanConfig
 from edgerun.plan import Array
@@ -30,22 +29,14 @@ class Frames:
 
     def __init__(self, source: Dataset, config: SwanConfig, count: int | None) -> None:
         self.source, self.config = source, config
-        count = min(count or len(source), len(source))
-        self.indices: Sequence[int] = [index * len(source) // count for index in range(count)]
+        self.indices = spread_evenly(len(source), count)
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def __getitem__(self, index: int) -> Sample:
         sample, config = self.source[self.indices[index]], self.config
-        views, height, width, _ = sample.images.shape
-        if (views, height, width) != (config.cameras, *config.camera_size):
-            raise InputError(
-                f"frame {sample.token} has cameras = {views} and camera_size = {[height, width]}, but the model has "
-                f"{config.cameras} and {list(config.camera_size)}; set them in a --config file"
-            )
-        if len(sample.points) > config.max_points:
-            raise InputError(f"frame {sample.token} has {len(sample.points)} points; max_points is {config.max_points}")
+        check_fits(sample, config.cameras, config.camera_size, config.max_points)
         return sample
 
 
