@@ -2,7 +2,8 @@
 
     python -m benchmarks.soak [--frames N] [--governed] [--output benchmarks/results/soak.json]
 
-The run is cut into stretches. The first two warm up, and each later one is compared with the third.
+The run is cut into stretches. The first two warm up, and each later one is compared with the third. At the end the
+aged runtime takes turns with a fresh one.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import tempfile
 import threading
 import time
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -146,6 +148,15 @@ def soak(runtime: Runtime, frames: int, stretch_count: int = 20) -> dict[str, An
     }
 
 
+def aged_beside_fresh(aged: Runtime, fresh: Runtime) -> dict[str, float]:
+    """Median latencies in microseconds, taken in turns on the same frames, so that the machine's own drift cancels."""
+    medians_us = [
+        [_stretch(runtime, np.random.default_rng(turn), 500, 0)[0]["median_us"] for runtime in (aged, fresh)]
+        for turn in range(9)
+    ]
+    return dict(zip(("aged", "fresh"), np.median(medians_us, 0).tolist(), strict=True))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--frames", type=int, default=1_000_000)
@@ -154,8 +165,11 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         bundle, deadline_ms = write_bundle(Path(folder)), 100.0 if arguments.governed else None
-        with edgerun.load(bundle, precision="fp32", deadline_ms=deadline_ms) as runtime:
+        load = partial(edgerun.load, bundle, precision="fp32", deadline_ms=deadline_ms)
+        with load() as runtime:
             figures = soak(runtime, arguments.frames)
+            with load() as fresh:
+                figures["median_us"] |= aged_beside_fresh(runtime, fresh)
     publish({"governed": arguments.governed, **figures}, arguments.output)
     sys.exit(1 if figures["wrong_frames"] else 0)
 
