@@ -73,6 +73,12 @@ def test_kernels_from_too_new_a_compiler_are_named(gpu, simulated_gpu, monkeypat
         gpu.load_kernels(b"cubin")
 
 
+def test_a_stream_of_another_context_is_named(gpu, simulated_gpu, monkeypatch):
+    monkeypatch.setattr(simulated_gpu, "cuEventRecord", lambda event, stream: 400)
+    with pytest.raises(edgerun.EngineError, match=r"INVALID_HANDLE.*primary context"):
+        gpu.order_streams(77, gpu.stream)
+
+
 def described(**changes):
     return SimpleNamespace(__cuda_array_interface__={**floats(4).__array_interface__, "version": 3, **changes})
 

@@ -172,7 +172,12 @@ class CudaDevice:
 
     def order_streams(self, first: int, then: int) -> None:
         """Later work in `then` waits for what `first` holds now."""
-        call(driver.cuEventRecord, self._handover, first)
+        try:
+            call(driver.cuEventRecord, self._handover, first)
+        except EngineError as error:
+            raise EngineError(
+                f"{error}; a stream must belong to GPU {self.index}'s primary context (pycuda.autoprimaryctx in PyCUDA)"
+            ) from error
         call(driver.cuStreamWaitEvent, then, self._handover, 0)
 
     def load_kernels(self, cubin: bytes) -> None:
