@@ -2,7 +2,14 @@
 
 from pathlib import Path
 
-from benchmarks.performance_tables import race_section, table, verbs_section
+from benchmarks.performance_tables import (
+    presence_section,
+    race_section,
+    scale_section,
+    soak_section,
+    table,
+    verbs_section,
+)
 from benchmarks.performance_targets import NOT_MEASURED, RACE_TARGETS, VERB_TARGETS, target_rows
 from benchmarks.result_files import RESULTS, WORKLOADS, read_results
 from edgerun.files import write_atomically
@@ -29,6 +36,22 @@ Each command is a new process, so its time includes Python's start. Frames are a
 is what loading and four frames add to the process. ONNX Runtime keeps no engines, so its cold and cached builds are the
 same; TensorRT-RTX builds without a GPU."""
 
+_PRESENCE = """## What is present
+
+[SiMO](simo.md) on one scene, with vehicles or sensors left out. The cases take turns, and a ratio is the
+median over pairs."""
+
+_SOAK = """## Soak
+
+A small model with two gates, a loop and state runs on the CPU, with changing routes. Every frame's outputs, state and
+route are checked against NumPy, and one in a thousand is made to fail. Growth is the most over the run after its first
+tenth."""
+
+_SCALE = """## Scale
+
+How each time grows with ten times the gates, the stages or the tokens, on the CPU. The layers are tiny, so that they do
+not hide edgerun's own time."""
+
 
 def page(folder: Path = RESULTS) -> str:
     races, verbs = read_results(folder, "race"), read_results(folder, "verbs")
@@ -43,6 +66,12 @@ def page(folder: Path = RESULTS) -> str:
     parts = [_INTRODUCTION, table(["Figure", "Workload", "Device", "Target", "Measured", ""], targets), _RACES]
     parts += [table(["Workload", "Device", "Result", "Command"], missing)] if missing else []
     parts += [*map(race_section, races), _VERBS, *map(verbs_section, verbs)]
+    for prefix, heading, section in (
+        ("presence", _PRESENCE, presence_section),
+        ("soak", _SOAK, soak_section),
+        ("scale", _SCALE, scale_section),
+    ):
+        parts += [heading, *([*map(section, read_results(folder, prefix))] or [f"{NOT_MEASURED.capitalize()}."])]
     return "\n\n".join(parts) + "\n"
 
 

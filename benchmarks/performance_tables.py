@@ -76,3 +76,49 @@ def verbs_section(result: Result) -> str:
         figures += [api["resident_bytes"] / 2**20, api["weight_bytes"] / 2**20]
         parts.append(table(columns, [[_figure(figure) for figure in figures]]))
     return "\n\n".join(parts)
+
+
+def presence_section(result: Result) -> str:
+    def outcome(figures: Result) -> list[str]:
+        ratio, target = figures["ratio"], figures["target"]
+        verdict = "" if target is None else f"at most {target:g}x: {'met' if ratio <= target else '**missed**'}"
+        return [f"{ratio:.2f}x", verdict]
+
+    rows = [
+        [case, row["frames"], _figure(row["gflops"]), _figure(row["median_ms"]), *outcome(row)]
+        for case, row in result["time"].items()
+    ]
+    ratio, verdict = outcome(result["weights"])
+    return "\n\n".join(
+        [
+            f"### `{result['model']}` on {hardware(result)}",
+            _provenance(result),
+            table(["Present", "Frames", "GFLOPs", "Median ms", "Of five vehicles' time", "Target"], rows),
+            f"A bundle for five vehicles has {ratio} the weights of a bundle for one ({verdict}).",
+        ]
+    )
+
+
+def soak_section(result: Result) -> str:
+    growth, medians_us = result["growth"], result["median_us"]
+    columns = ["Frames", "Wrong", "Failed on purpose", "Median µs, first and last third", "Resident growth KiB"]
+    row = [f"{result['frames']:,}", result["wrong_frames"], result["failed_on_purpose"]]
+    row += [f"{medians_us['first_third']}, {medians_us['last_third']}", growth["resident_kib"]]
+    command = f"`python -m benchmarks.soak{' --governed' * result['governed']}` on {result['cpu']}."
+    counts = [growth["descriptors"], growth["threads"]]
+    return f"{command}\n\n{table([*columns, 'New descriptors', 'New threads'], [row + counts])}"
+
+
+def scale_section(result: Result) -> str:
+    times = ("trace", "compile", "load", "frame")
+    rows = [
+        [
+            f"{figures['usual']['size']:,} to {figures['large']['size']:,} {axis}",
+            f"{figures['growth']['work']:g}x",
+            *(f"{figures['growth'][name]['wall']:g}x" for name in times),
+        ]
+        for axis, figures in result.items()
+        if isinstance(figures, dict)
+    ]
+    columns = ["From", "Multiply-adds", "PyTorch's tracing", "Compiling", "Loading", "A frame"]
+    return f"`python -m benchmarks.scale` on {result['cpu']}.\n\n{table(columns, rows)}"

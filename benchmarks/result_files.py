@@ -30,4 +30,4 @@ def save_result(name: str, result: Result) -> Result:
 
 
 def read_results(folder: Path, prefix: str) -> list[Result]:
-    return [json.loads(path.read_bytes()) for path in sorted(folder.glob(f"{prefix}_*.json"))]
+    return [json.loads(path.read_bytes()) for path in sorted(folder.glob(f"{prefix}*.json"))]
