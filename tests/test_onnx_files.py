@@ -111,3 +111,15 @@ def test_a_file_that_is_not_onnx(content, message, tmp_path):
 def test_an_example_must_fit_the_file(change, message, export):
     with pytest.raises(edgerun.InputError, match=message):
         export(gated_model(), GATED_INPUTS | change)
+
+
+def test_nearest_resizing_at_opset_10_may_only_enlarge(export):
+    def resizing(scale):
+        text = 'm (float[1, 1, 5, 5] x) => (float[1, 1, ?, ?] y) { ["resize"] y = Resize (x, scales) }'
+        return parse(text, opset=10, scales=np.float32([1, 1, scale, scale]))
+
+    inputs = {"x": floats(1, 1, 5, 5)}
+    with edgerun.load(export(resizing(1.6), inputs), device="cpu") as runtime:
+        assert_same(runtime.run(inputs).outputs, stock_onnx_runtime(resizing(1.6).SerializeToString())(inputs), 0)
+    with pytest.raises(edgerun.ExportError, match=r"'resize'.*opset 11"):
+        export(resizing(0.6), inputs)
