@@ -33,6 +33,8 @@ PARTS = {
     "generation": "tests/gpu/test_generation.py",
     "vla-tiny": "tests/gpu/test_vla.py::test_the_tiny_model_drives_on_the_gpu",
     "vla": "tests/gpu/test_vla.py::test_the_published_size_runs_as_one_graph",
+    "simo-tiny": "tests/gpu/test_simo.py::test_the_tiny_model_is_as_accurate_on_the_gpu",
+    "simo": "tests/gpu/test_simo.py::test_the_published_size_runs_as_one_graph",
     "governor": "tests/gpu/test_governor.py",
     "sanitizer": "tests/gpu/test_sanitizer.py",
     "tensorrt": "tests/gpu/test_tensorrt.py",
