@@ -32,6 +32,14 @@ from edgerun.plan import Tensor
 EVERY_POINT = [int(3**power) for power in range(12)]
 
 
+@pytest.fixture(autouse=True)
+def in_the_foreground():
+    """Tests that a shell starts in the background would ignore Ctrl-C."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
 @pytest.mark.parametrize(
     ("arguments", "points"),
     [
