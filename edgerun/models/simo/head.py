@@ -75,7 +75,7 @@ class Head(nn.Module):
         return torch.cat([middles[:, :2], middles[:, 2:] - sizes[:, 2:] / 2, sizes, yaw], 1)
 
     def detect(self, predictions: Predictions, covered: Tensor) -> dict[str, Tensor]:
-        """One frame's best boxes first, from the `covered` cells (rows, columns). Rows that are not `valid` are zeros."""
+        """One frame's best boxes first, from the `covered` cells (rows, columns). Rows not `valid` are zeros."""
         config = self.config
         logits, offsets, directions = (part[0].float() for part in predictions)
         boxes = self.decode(offsets, directions)
