@@ -41,7 +41,7 @@ def test_modules_equal_eager_and_stock_onnx_runtime(seed, export, tmp_path, simu
     check_every_executor(bundle, stock, frames, simulated_gpu)
 
 
-@pytest.mark.parametrize("seed", [*range(40), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(40, 400))])
+@pytest.mark.parametrize("seed", [*range(24), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(24, 400))])
 def test_onnx_models_equal_stock_onnx_runtime(seed, export, simulated_gpu):
     model, frames = random_onnx_model(seed), list(random_frames(seed, 16))
     oracle = stock_onnx_runtime(model.SerializeToString())

@@ -44,7 +44,7 @@ def _refuse_ambiguous_resizing(model: ir.Model, path: Path) -> None:
     """Opset 10 does not say which pixel is nearest when shrinking, and runtimes disagree."""
     for node in model.graph.all_nodes() if model.opset_imports[""] == 10 else ():
         if node.op_type == "Resize" and node.attributes.get_string("mode", "nearest") == "nearest":
-            scales = node.inputs[-1] and ir.convenience.get_const_tensor(node.inputs[-1])
+            scales = None if node.inputs[-1] is None else ir.convenience.get_const_tensor(node.inputs[-1])
             if scales is None or (scales.numpy() < 1).any():
                 raise ExportError(
                     f"Resize (node '{node.name}') in {path} may shrink by nearest pixels, which opset 10 leaves "

@@ -68,6 +68,7 @@ def test_each_stage_changes_its_own_modules(on_rig):
         weights = stage
 
 
+@pytest.mark.slow
 def test_attention_fusion_trains_and_is_scored_on_opv2v_folders(on_rig, tmp_path):
     (tmp_path / "rig.toml").write_text(f'{RIG}fusion = "attention"')
     stages = ",".join(STAGES[:5])
