@@ -50,7 +50,7 @@ tenth."""
 _SCALE = """## Scale
 
 How each time grows with ten times the gates, the stages or the tokens, on the CPU. The layers are tiny, so that they do
-not hide edgerun's own time."""
+not hide edgerun's own time. The target is a growth no larger than the work's."""
 
 
 def page(folder: Path = RESULTS) -> str:

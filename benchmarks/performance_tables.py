@@ -110,12 +110,15 @@ def soak_section(result: Result) -> str:
 
 
 def scale_section(result: Result) -> str:
+    def grown(growth: Result, name: str) -> str:
+        return f"{growth[name]['wall']:g}x" + " (**missed**)" * (growth[name]["wall"] > growth["work"])
+
     times = ("trace", "compile", "load", "frame")
     rows = [
         [
             f"{figures['usual']['size']:,} to {figures['large']['size']:,} {axis}",
             f"{figures['growth']['work']:g}x",
-            *(f"{figures['growth'][name]['wall']:g}x" for name in times),
+            *(grown(figures["growth"], name) for name in times),
         ]
         for axis, figures in result.items()
         if isinstance(figures, dict)
