@@ -1,6 +1,8 @@
 """A model's settings, a frozen dataclass, as a user's file or a weights file changes them."""
 
 import json
+import math
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,6 +14,22 @@ if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
 Config = TypeVar("Config", bound="DataclassInstance")
+
+
+def check_ranges(config: object, ranges: Mapping[str, tuple[float, float]]) -> None:
+    """Raises ValueError, as `check_rules` does. A setting that `ranges` lacks is a count, and so at least 1."""
+    for name, setting in vars(config).items():
+        low, high = ranges.get(name, (1, math.inf))
+        rows = setting if isinstance(setting, tuple) else (setting,)
+        values = [value for row in rows for value in (row if isinstance(row, tuple) else (row,))]
+        if not values or not all(isinstance(value, str) or low <= value <= high for value in values):
+            raise ValueError(f"{name} must hold values from {low} to {high}, but is {setting}")
+
+
+def check_rules(rules: Mapping[str, object]) -> None:
+    for rule, holds in rules.items():
+        if not holds:
+            raise ValueError(rule)
 
 
 def changed_config(config: Config, changes: dict[str, Any], source: object) -> Config:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from edgerun.models.cameras import scaled_height
 from edgerun.models.pillars import PillarGrid
+from edgerun.models.settings import check_ranges, check_rules
 
 # Every other number is a count, from 1 up.
 _RANGES: dict[str, tuple[float, float]] = {
@@ -104,12 +105,7 @@ class SimoConfig:
         return [near + (far - near) * i * (i + 1) / (bins * (bins + 1)) for i in range(bins)]
 
     def __post_init__(self) -> None:
-        for name, setting in vars(self).items():
-            low, high = _RANGES.get(name, (1, math.inf))
-            rows = setting if isinstance(setting, tuple) else (setting,)
-            values = [value for row in rows for value in (row if isinstance(row, tuple) else (row,))]
-            if not values or not all(isinstance(value, str) or low <= value <= high for value in values):
-                raise ValueError(f"{name} must hold values from {low} to {high}, but is {setting}")
+        check_ranges(self, _RANGES)
         grid, multiple = self.grid, max(4, 1 << len(self.level_widths))
         strides = [stage[2] for stage in self.image_stages]
         rules = {
@@ -129,9 +125,7 @@ class SimoConfig:
             "level_groups must divide each of level_widths": not any(n % self.level_groups for n in self.level_widths),
             "attention_heads must divide attention_width": self.attention_width % self.attention_heads == 0,
         }
-        for rule, holds in rules.items():
-            if not holds:
-                raise ValueError(rule)
+        check_rules(rules)
 
 
 CONFIGS = {

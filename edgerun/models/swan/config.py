@@ -7,6 +7,7 @@ from typing import Literal
 from edgerun.models.cameras import scaled_height
 from edgerun.models.data import nuscenes_classes, street
 from edgerun.models.pillars import PillarGrid
+from edgerun.models.settings import check_ranges, check_rules
 from edgerun.models.swan.layer_names import CAMERA_LAYERS
 
 # Every other number is a count, from 1 up.
@@ -80,11 +81,7 @@ class SwanConfig:
         return self.cameras * math.prod(self.view_size)
 
     def __post_init__(self) -> None:
-        for name, setting in vars(self).items():
-            low, high = _RANGES.get(name, (1, math.inf))
-            values = setting if isinstance(setting, tuple) else (setting,)
-            if not values or not all(isinstance(value, str) or low <= value <= high for value in values):
-                raise ValueError(f"{name} must hold values from {low} to {high}, but is {setting}")
+        check_ranges(self, _RANGES)
         grid, bev_stride, image_stride = self.grid, 1 << len(self.bev_widths), 2 * self.camera_stride
         least_cells = 9 * self.control_pool**2
         cells = f"the range holds {grid.columns} x {grid.rows} pillars"
@@ -113,9 +110,7 @@ class SwanConfig:
                 self.control_width % 4 == 0 and self.control_width <= min(self.lidar_width, self.camera_width)
             ),
         }
-        for rule, holds in rules.items():
-            if not holds:
-                raise ValueError(rule)
+        check_rules(rules)
 
 
 CONFIGS = {

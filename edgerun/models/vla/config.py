@@ -4,11 +4,13 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+from edgerun.models.settings import check_ranges, check_rules
 from edgerun.models.vla.vocabulary import DRIVER_WORDS, Vocabulary
 
 ACTIONS = 10
 LEAST_SHARE = 0.2
 WAYPOINT_PERIOD_S = 0.25
+_RANGES = {"route_spacing_m": (0.01, 1e3), "target_spacing_m": (0.01, 1e3), "rope_base": (1.0, 1e12)}
 
 
 @dataclass(frozen=True)
@@ -71,10 +73,7 @@ class VlaConfig:
         return sorted(set(self.action_layers))
 
     def __post_init__(self) -> None:
-        for name, setting in vars(self).items():
-            values = setting if isinstance(setting, tuple) else (setting,)
-            if not all(isinstance(value, str) or 0 < value < math.inf for value in values):
-                raise ValueError(f"{name} must be above 0, but is {setting}")
+        check_ranges(self, _RANGES)
         rules = {
             "kept_rows must be at most the height of camera_size": self.kept_rows <= self.camera_size[0],
             f"tile_size must be multiples of {2 * self.patch}": not any(n % (2 * self.patch) for n in self.tile_size),
@@ -92,9 +91,7 @@ class VlaConfig:
                 self.vocabulary_size >= len(self.vocabulary)
             ),
         }
-        for rule, holds in rules.items():
-            if not holds:
-                raise ValueError(rule)
+        check_rules(rules)
 
 
 CONFIGS = {
