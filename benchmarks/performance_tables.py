@@ -111,7 +111,7 @@ def soak_section(result: Result) -> str:
 
 def scale_section(result: Result) -> str:
     def grown(growth: Result, name: str) -> str:
-        return f"{growth[name]['wall']:g}x" + " (**missed**)" * (growth[name]["wall"] > growth["work"])
+        return f"{growth[name]['wall']:g}x" + (" (**missed**)" if growth[name]["wall"] > growth["work"] else "")
 
     times = ("trace", "compile", "load", "frame")
     rows = [
