@@ -196,7 +196,8 @@ def test_the_report_stays_small_and_keeps_a_spike(folder, fake_clock):
 @pytest.mark.parametrize("dispatch", ["graph", "host"])
 def test_on_a_simulated_gpu(bench, simulated_gpu, dispatch):
     found = bench("--iterations", 4, "--dispatch", dispatch, "--stages", "--json").json
-    assert (found["device"], found["dispatch"], found["driver_cuda"]) == ("Simulated GPU", dispatch, "12.6")
+    version = f"{simulated_gpu.driver_version // 1000}.{simulated_gpu.driver_version % 1000 // 10}"
+    assert (found["device"], found["dispatch"], found["driver_cuda"]) == ("Simulated GPU", dispatch, version)
     assert [stage["runs_per_frame"] for stage in found["stages"]] == [1, 0.5, 1]
     assert found["memory_bytes"]["gpu_in_use"] >= found["memory_bytes"]["arena"] > 0
     assert all(found[part]["min"] >= 0 for part in ("h2d_ms", "compute_ms", "d2h_ms"))
