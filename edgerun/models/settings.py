@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -30,6 +30,12 @@ def check_rules(rules: Mapping[str, object]) -> None:
     for rule, holds in rules.items():
         if not holds:
             raise ValueError(rule)
+
+
+def among(kind: str, chosen: Sequence[str], offered: Collection[str]) -> Sequence[str]:
+    if unknown := [choice for choice in chosen if choice not in offered]:
+        raise InputError(f"there is no {kind} '{unknown[0]}'; they are {', '.join(offered)}")
+    return chosen
 
 
 def changed_config(config: Config, changes: dict[str, Any], source: object) -> Config:

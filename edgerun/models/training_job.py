@@ -8,6 +8,7 @@ from typing import Any
 
 from edgerun.errors import InputError
 from edgerun.models.loading import BuiltInModel, describe, save_model
+from edgerun.models.settings import among
 from edgerun.models.training import Stage, Trainer
 
 Losses = dict[str, dict[str, float]]  # stage -> term -> its last value
@@ -39,9 +40,7 @@ class TrainingJob:
             raise InputError(f"{self.output} exists; choose another name, or pass --overwrite")
 
     def chosen_stages(self, known: Sequence[str]) -> list[str]:
-        if unknown := [stage for stage in self.stages or () if stage not in known]:
-            raise InputError(f"there is no stage '{unknown[0]}'; they are {', '.join(known)}")
-        return list(self.stages or known)
+        return list(among("stage", self.stages or known, known))
 
     def run(
         self,

@@ -5,15 +5,14 @@ from __future__ import annotations
 import logging
 import statistics
 import tempfile
-from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edgerun.cli.common import progress_bar
 from edgerun.cli.families import EvalRequest, ExportRequest, Report
-from edgerun.errors import InputError
 from edgerun.models.data.sample import spread_evenly
+from edgerun.models.settings import among
 from edgerun.models.simo import exporting
 from edgerun.models.simo.alignment import procrustes_distances
 from edgerun.models.simo.evaluate import score_bundles, trained_methods
@@ -58,19 +57,13 @@ def train(job: TrainingJob) -> Losses | None:
     return train_simo(job)
 
 
-def _among(kind: str, chosen: Sequence[str], offered: Collection[str]) -> Sequence[str]:
-    if unknown := [choice for choice in chosen if choice not in offered]:
-        raise InputError(f"there is no {kind} '{unknown[0]}'; they are {', '.join(offered)}")
-    return chosen
-
-
 def evaluate(request: EvalRequest) -> Report:
     name, data = request.name, request.data
     model = load_simo(name, request.weights, request.config)
     offered = [str(budget) for budget in range(model.config.vehicles)]
-    methods = trained_methods(model, _among("method", request.methods or METHODS, METHODS))
-    conditions = _among("condition", request.conditions or list(CONDITIONS), CONDITIONS)
-    budgets = [int(budget) for budget in _among("budget", request.budgets or offered[-1:], offered)]
+    methods = trained_methods(model, among("method", request.methods or METHODS, METHODS))
+    conditions = among("condition", request.conditions or list(CONDITIONS), CONDITIONS)
+    budgets = [int(budget) for budget in among("budget", request.budgets or offered[-1:], offered)]
     count = request.scenes or (None if data else SIMULATED_SCENES)
     scenes = open_scenes(model.config, data, count=count, seed=request.seed, training=False)
     rows = [*map(asdict, score_bundles(model, scenes, methods, conditions, budgets, request.engine, progress_bar))]

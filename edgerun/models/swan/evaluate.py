@@ -3,7 +3,7 @@
 import json
 import logging
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from edgerun.models.data.corruptions import CONDITIONS
 from edgerun.models.data.nuscenes_classes import RANGES_M
 from edgerun.models.data.sample import Dataset, Sample
 from edgerun.models.metrics import Objects, score_detections, submission_entries
+from edgerun.models.settings import among
 from edgerun.models.swan.batches import in_range
 from edgerun.models.swan.budgets import LEVELS, NAIVE_LAYERS
 from edgerun.models.swan.config import SwanConfig
@@ -110,14 +111,9 @@ def plan_runs(model: Swan, methods: Sequence[str], budgets: Sequence[int]) -> li
 
 
 def check_choices(methods: Sequence[str], conditions: Sequence[str], budgets: Sequence[str]) -> None:
-    choices: list[tuple[str, Sequence[str], Collection[str]]] = [
-        ("method", methods, METHODS),
-        ("condition", conditions, CONDITIONS),
-        ("budget", budgets, [str(budget) for budget in LEVELS]),
-    ]
-    for kind, chosen, offered in choices:
-        if unknown := [choice for choice in chosen if choice not in offered]:
-            raise InputError(f"there is no {kind} '{unknown[0]}'; they are {', '.join(offered)}")
+    among("method", methods, METHODS)
+    among("condition", conditions, CONDITIONS)
+    among("budget", budgets, [str(budget) for budget in LEVELS])
 
 
 def score_bundle(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgerun import Frame, Runtime
-from edgerun.errors import InputError
+from edgerun.models.settings import among
 from edgerun.models.vla.config import VlaConfig
 from edgerun.models.vla.driver import OBSTACLE, STRAIGHT, TURN, Driver
 from edgerun.models.vla.drives import Drive
@@ -84,9 +84,8 @@ def replay_drive(config: VlaConfig, drive: Drive, pilot: Pilot) -> Outcome:
 
 
 def check_choices(config: VlaConfig, methods: Sequence[str], budgets: Sequence[str]) -> None:
-    for kind, chosen, known in (("method", methods, METHODS), ("budget", budgets, [*map(str, config.budgets)])):
-        if unknown := [choice for choice in chosen if choice not in known]:
-            raise InputError(f"there is no {kind} '{unknown[0]}'; they are {', '.join(known)}")
+    among("method", methods, METHODS)
+    among("budget", budgets, [*map(str, config.budgets)])
 
 
 def score_methods(
