@@ -14,10 +14,11 @@ import torch
 from torch import Tensor, nn
 
 import edgerun
+from benchmarks.race.own_entrants import without_conditions
 from edgerun.devices import Device, cuda_graph, upload
-from edgerun.devices.graph_nodes import Action, Conditional, Node, SetCondition
+from edgerun.devices.graph_nodes import Action, Conditional, Node, chain
 from edgerun.nn import gated
-from edgerun.runtime.graph_executor import chain, lower
+from edgerun.runtime.lowering import lower
 
 GATES = 24
 TARGET_US = 5.0
@@ -40,8 +41,8 @@ def _route_only(nodes: Sequence[Node], on: Sequence[bool]) -> Iterator[Action]:
     for node in nodes:
         if isinstance(node.action, Conditional):
             yield from [inner.action for inner in node.action.body] if next(decisions) else []
-        elif not isinstance(node.action, SetCondition):
-            yield node.action
+        elif action := without_conditions(node.action):
+            yield action
 
 
 def _launch_us(device: Device, launch: Callable[[], None], count: int) -> float:

@@ -10,6 +10,7 @@ from edgerun.plan import Plan, Precision, Run, Step, While, reads, walk, writes
 
 ALIGNMENT_BYTES = 256  # TensorRT's rule for inputs and outputs
 SCRATCH_ALIGNMENT_BYTES = 512
+SMALL_COPY_BYTES = 4096  # copies up to this size share a kernel
 MAX_LANES = 4  # each costs its own scratch
 
 
@@ -87,7 +88,7 @@ def plan_arena(plan: Plan, order: Schedule, precision: Precision) -> Arena:
     offsets: dict[str, int] = {}
     start = 0
     # These outlive a frame. Results come first and together, so that one copy brings them to the host.
-    for name in dict.fromkeys([*plan.results, *plan.inputs.values(), *plan.constants]):
+    for name in dict.fromkeys([*plan.results, *plan.kept_tensors]):
         offsets[name] = start
         start += sizes[name]
 

@@ -15,6 +15,8 @@ Precision = Literal["fp32", "fp16"]
 
 BUDGET_INPUT = "budget"
 MAX_LOOP_TRIPS = 65_536
+_HUGE_MULTIPLY_ADDS = 1 << 32
+_HUGE_BYTES = 1 << 26
 
 # The status word is the minimum over all checks, so it names the first that failed: an index into `Plan.failures`.
 STATUS_CLEAN = 2**31 - 1
@@ -65,6 +67,15 @@ class Stage:
     @property
     def data_inputs(self) -> tuple[Tensor, ...]:
         return self.inputs[: len(self.inputs) - self.shared_weights]
+
+    @property
+    def port_bytes(self) -> int:
+        return sum(port.size_bytes() for port in self.inputs + self.outputs)
+
+    @property
+    def is_huge(self) -> bool:
+        """On the CPU it takes tens of milliseconds at least, and its scratch may be gigabytes."""
+        return self.multiply_adds >= _HUGE_MULTIPLY_ADDS or self.port_bytes >= _HUGE_BYTES
 
 
 @dataclass(frozen=True)
@@ -134,6 +145,21 @@ class Plan:
     budgets: tuple[int | float, ...]
     status: str | None  # the int32 tensor that holds the status word
     failures: tuple[str, ...]
+    # So many of the first steps depend on persistent inputs alone. They run when one changes, and not in each frame.
+    setup_step_count: int = 0
+
+    @property
+    def setup_steps(self) -> list[Run]:
+        return [step for step in self.steps[: self.setup_step_count] if isinstance(step, Run)]
+
+    @property
+    def frame_steps(self) -> tuple[Step, ...]:
+        return self.steps[self.setup_step_count :]
+
+    @property
+    def kept_tensors(self) -> list[str]:
+        """Those that the next frame reads as they are."""
+        return [*self.inputs.values(), *self.constants, *(name for run in self.setup_steps for name in run.outputs)]
 
     @property
     def given_inputs(self) -> dict[str, Tensor]:

@@ -46,6 +46,7 @@ def check_plan(plan: Plan) -> None:
     for name, count in names.items():
         require(count == 1, f"{count} steps are named '{name}'")
     _check_interface(plan)
+    require(len(plan.setup_steps) == plan.setup_step_count, "a set-up step is not a stage")
     decisions = (step.name for step in walk(plan.steps) if isinstance(step, If | While))
     for text in (*plan.inputs, *plan.outputs, *plan.stages, *names, *decisions, *plan.failures):
         require(not _NOT_TEXT.search(text), f"the name {text!r} holds a character that is not text")

@@ -22,7 +22,8 @@ DTYPES = {
 }
 # The little of onnx.proto that is read: each field's number and type. A type in a list is repeated.
 _SCHEMA: dict[str, dict[str, tuple[int, Any]]] = {
-    "Model": {"graph": (7, "Graph"), "functions": (25, [bytes])},
+    "Model": {"ir_version": (1, int), "graph": (7, "Graph"), "opset_import": (8, ["Set"]), "functions": (25, [bytes])},
+    "Set": {"version": (2, int)},
     "Graph": {"node": (1, ["Node"]), "initializer": (5, ["Weight"]), "input": (11, ["Port"]), "output": (12, ["Port"])},
     "Node": {"op_type": (4, bytes), "domain": (7, bytes)},
     "Weight": {"external_data": (13, ["Entry"])},
@@ -64,6 +65,13 @@ def read_stage_file(data: bytes) -> StageFile:
     if data.count(_LOCATION) != len(locations):
         raise ValueError("it refers to a file from outside its list of weights")
     return StageFile(dict(map(_port, graph.input)), dict(map(_port, graph.output)), set(locations))
+
+
+def empty_stage_file() -> bytes:
+    """A stage that takes and gives `in0`, a bool, and computes nothing."""
+    ports = [{"name": b"in0", "type": {"tensor_type": {"elem_type": 9}}}]
+    model = _model_class()(ir_version=9, opset_import=[{"version": 20}], graph={"input": ports, "output": ports})
+    return bytes(model.SerializeToString())
 
 
 def _port(port: Any) -> tuple[str, Tensor]:

@@ -9,3 +9,8 @@
 typedef int int32;
 typedef long long int64;
 typedef float float32;
+
+// Tensors are padded to 256 bytes, so whole chunks are safe to move.
+struct alignas(16) Chunk {
+    int64 low, high;
+};

@@ -65,7 +65,7 @@ def steps_of(path, kind):
 def poison_temporaries(runtime):
     """Whatever no frame has a right to remember becomes NaN. For the CPU and the simulated GPU."""
     space = runtime.workspace
-    for name in space.arena.offsets.keys() - {*space.plan.inputs.values(), *space.plan.constants}:
+    for name in space.arena.offsets.keys() - set(space.plan.kept_tensors):
         ctypes.memset(space.address(name), 0xFF, space.size_bytes(name))
 
 

@@ -120,3 +120,17 @@ def test_arithmetic_on_short_rows_is_unchanged_by_regrouping(rows, export):
     inputs = {"points": floats(1, rows, 3), "limit": np.float32(-0.5)}
     with edgerun.load(export(model, inputs), device="cpu") as runtime:
         assert_same(runtime.run(inputs).outputs, eager(model, inputs), 0)
+
+
+def test_a_token_needs_no_transposition_and_its_norm_divides(export):
+    def model(x):
+        x = x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)
+        return x.reshape(1, 1, 4, 6).transpose(1, 2).softmax(-1) + x.reshape(4, 6).T.reshape(1, 4, 1, 6)
+
+    inputs = {"x": floats(1, 1, 24)}
+    opened = open_bundle(bundle := export(model, inputs))
+    (stage,) = opened.plan.stages.values()
+    operators = [node.op_type for node in onnx.load(opened.file(stage.files["fp32"])).graph.node]
+    assert (operators.count("Transpose"), operators.count("Reciprocal"), operators.count("Div")) == (1, 0, 1)
+    with edgerun.load(bundle, device="cpu") as runtime:
+        assert_same(runtime.run(inputs).outputs, eager(model, inputs))

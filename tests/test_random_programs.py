@@ -23,7 +23,8 @@ def check_every_executor(bundle, oracle, frames, gpu):
                 assert routes.setdefault(position, frame.route) == frame.route
             if choice == {"dispatch": "graph"}:
                 assert gpu.calls["cuGraphLaunch"] == len(frames)
-                assert not {"cuLaunchKernel", "cuMemAlloc", "cuMemHostAlloc", "cuStreamSynchronize"} & gpu.calls.keys()
+                assert not {"cuMemAlloc", "cuMemHostAlloc", "cuStreamSynchronize"} & gpu.calls.keys()
+                assert runtime.workspace.plan.setup_steps or not gpu.calls["cuLaunchKernel"]
                 return runtime.workspace
 
 
@@ -45,7 +46,8 @@ def test_modules_equal_eager_and_stock_onnx_runtime(seed, export, tmp_path, simu
 def test_onnx_models_equal_stock_onnx_runtime(seed, export, simulated_gpu):
     model, frames = random_onnx_model(seed), list(random_frames(seed, 16))
     oracle = stock_onnx_runtime(model.SerializeToString())
-    space = check_every_executor(export(model, frames[seed % 3]), oracle, frames, simulated_gpu)
+    persistent = random.Random(seed).sample(sorted(frames[0]), seed % 4)
+    space = check_every_executor(export(model, frames[seed % 3], persistent=persistent), oracle, frames, simulated_gpu)
 
     assert all(offset % 256 == 0 for offset in space.arena.offsets.values())
     for run in walk(space.plan.steps):

@@ -1,12 +1,15 @@
+import resource
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from helpers import floats
-from models_in_onnx import parse
+from models_in_onnx import GATED_INPUTS, gated_model, parse
 
 import edgerun
+from edgerun.runtime.verify import verify
 
 
 @pytest.fixture
@@ -98,3 +101,32 @@ def test_threads_get_their_own_results(runtime):
 def test_a_choice_by_name_never_falls_back(runtime, choice, message):
     with pytest.raises(edgerun.EdgerunError, match=message):
         edgerun.load(runtime.workspace.engine.bundle.path, **choice)
+
+
+def test_scratch_is_kept_between_frames_and_given_back_on_closing(export):
+    def model(x):
+        return (x[:, None] * x).sin().sum(0)
+
+    def resident_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+    inputs, scratch_bytes = {"x": floats(6000)}, 4 * 6000**2
+    with edgerun.load(export(model, inputs), device="cpu") as runtime:
+        runtime.run(inputs)
+        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        runtime.run(inputs)
+        assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 50
+        open_bytes = resident_bytes()
+    assert open_bytes - resident_bytes() > scratch_bytes
+
+
+@pytest.mark.parametrize(("huge_bytes", "warmed"), [(1 << 26, 2), (0, 1)])
+def test_the_cpu_warms_only_the_examples_route_of_a_huge_model(huge_bytes, warmed, export, monkeypatch):
+    bundle, ran = export(gated_model(), {**GATED_INPUTS, "on": np.array(False)}), []
+    monkeypatch.setattr("edgerun.plan._HUGE_BYTES", huge_bytes)
+    with monkeypatch.context() as patch:
+        patch.setattr("onnxruntime.InferenceSession.run_with_iobinding", lambda session, _: ran.append(session))
+        edgerun.load(bundle, device="cpu").close()
+    assert len(ran) == warmed
+    with edgerun.load(bundle, device="cpu") as runtime:
+        assert verify(runtime).problem is None

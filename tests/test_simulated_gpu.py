@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 import pytest
-from helpers import assert_same, stock_onnx_runtime
+from helpers import assert_same, floats, stock_onnx_runtime
 from models_in_onnx import GATED_INPUTS, gated_model
 
 import edgerun
@@ -65,6 +65,35 @@ def test_device_arrays_and_the_callers_stream(on_device, bundle, simulated_gpu):
             runtime.run({"x": on_device(x.T), "on": True})
         with pytest.raises(edgerun.InputError, match="output 'y' is float32"):
             runtime.run(GATED_INPUTS, out={"y": on_device(result[:2])})
+
+
+def test_an_upload_is_queued_beside_the_running_frame(bundle, simulated_gpu):
+    inputs = [{**GATED_INPUTS, "x": GATED_INPUTS["x"] * gain} for gain in (1, 2, 3)]
+    with edgerun.load(bundle) as runtime:
+        expected = [runtime.run(frame).outputs for frame in inputs]
+        sent = runtime.upload(inputs[0])
+        own, beside = runtime.workspace.engine.gpu.stream, sent["x"].__cuda_array_interface__["stream"]
+        for following, outputs in zip([*inputs[1:], inputs[0]], expected, strict=True):
+            simulated_gpu.stream_waits.clear()
+            runtime.launch(old := sent)
+            assert simulated_gpu.stream_waits == [(beside, own), (own, beside)]
+            sent = runtime.upload(mine := {**following, "x": following["x"].astype(">f4")})
+            mine["x"][:] = np.nan
+            assert_same(runtime.wait().outputs, outputs, 0)
+        with pytest.raises(edgerun.InputError, match="upload of 'x' has been replaced"):
+            runtime.run(old)
+        with pytest.raises(edgerun.InputError, match="must have shape"):
+            runtime.upload({"x": floats(2)})
+        assert_same(runtime.run(sent).outputs, expected[0], 0)
+    with pytest.raises(edgerun.InputError, match="runtime is closed"):
+        sent["x"].__cuda_array_interface__  # noqa: B018
+
+
+def test_an_upload_on_the_cpu_is_a_copy(bundle):
+    with edgerun.load(bundle, device="cpu") as runtime:
+        sent = runtime.upload(mine := {**GATED_INPUTS, "x": GATED_INPUTS["x"].copy()})
+        mine["x"][:] = np.nan
+        assert_same(runtime.run(sent).outputs, EXPECTED)
 
 
 @pytest.mark.parametrize(

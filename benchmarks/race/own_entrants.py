@@ -12,12 +12,13 @@ import numpy as np
 from benchmarks.race.terms import Arrays, CannotRun, Case, Entrant, Timed, Track
 from edgerun import Runtime
 from edgerun.backends.base import Call
-from edgerun.devices.graph_nodes import Conditional, Node, SetCondition
+from edgerun.devices.graph_nodes import Action, Conditional, CopyAndSet, Node, SetCondition
 from edgerun.plan import Array, Copy, If, Run, Step, While, walk
 from edgerun.runtime.frames import FrameRunner
-from edgerun.runtime.graph_executor import GraphExecutor, lower
+from edgerun.runtime.graph_executor import GraphExecutor
 from edgerun.runtime.guard import Guard
 from edgerun.runtime.host_executor import HostExecutor
+from edgerun.runtime.lowering import lower
 from edgerun.runtime.workspace import Workspace
 
 
@@ -132,7 +133,7 @@ def static_route(track: Track) -> Entrant:
             _inline(lower(space, None), _Turns(visits), (), nodes)
             with space.device.active():
                 return executor._instantiate(nodes)
-        calls = list(_calls_taken(space, space.plan.steps, _Turns(visits)))
+        calls = list(_calls_taken(space, space.plan.frame_steps, _Turns(visits)))
 
         def run_all() -> None:
             for call in calls:
@@ -164,6 +165,12 @@ def _calls_taken(space: Workspace, steps: Sequence[Step], turns: _Turns) -> Iter
                 yield from _calls_taken(space, step.body, turns)
 
 
+def without_conditions(action: Action) -> Action | None:
+    if isinstance(action, CopyAndSet):
+        return CopyAndSet(action.copies) if action.copies else None
+    return None if isinstance(action, SetCondition) else action
+
+
 def _inline(nodes: Sequence[Node], turns: _Turns, before: tuple[int, ...], static: list[Node]) -> tuple[int, ...]:
     """Append the nodes that ran to `static`, with their edges. Returns those that later work must wait for."""
     ends: list[tuple[int, ...]] = []
@@ -176,8 +183,8 @@ def _inline(nodes: Sequence[Node], turns: _Turns, before: tuple[int, ...], stati
         if isinstance(node.action, Conditional):
             for _ in turns.take(node.action.condition):
                 after = _inline(node.action.body, turns, after, static)
-        elif not isinstance(node.action, SetCondition):
-            static.append(Node(node.action, after))
+        elif action := without_conditions(node.action):
+            static.append(Node(action, after))
             after = (len(static) - 1,)
         ends.append(after)
     awaited = {position for node in nodes for position in node.after}

@@ -63,6 +63,9 @@ class Engine(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def release_scratch(self) -> None:  # noqa: B027 (most engines use the scratch that they are given)
+        """Give back what runs have allocated by themselves. The next run allocates it again."""
+
     @property
     def gpu(self) -> CudaDevice:
         assert self.device.kind == "cuda"

@@ -5,11 +5,13 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+import numpy as np
 import onnxruntime as ort
 
 from edgerun.backends.base import Call, Engine, Site
 from edgerun.errors import EngineError, first_line
 from edgerun.plan import Array
+from edgerun.stage_file import empty_stage_file
 
 _CUDA_PROVIDER = "CUDAExecutionProvider"
 _GROW_AS_REQUESTED = 1
@@ -17,9 +19,6 @@ _FATAL_ONLY = 4  # its errors reach the user once, as ours
 # Waking a second thread costs more than it saves on a stage under both of these.
 _THREADED_MULTIPLY_ADDS = 1 << 24
 _THREADED_BYTES = 1 << 21
-# An arena never shrinks, so a stage over either of these gives its memory back; that is cheap beside its work.
-_HUGE_MULTIPLY_ADDS = 1 << 32
-_HUGE_BYTES = 1 << 26
 
 
 def _options(threaded: bool) -> Any:
@@ -34,9 +33,17 @@ def _options(threaded: bool) -> Any:
     return options
 
 
+def _sharing_scratch(options: Any) -> Any:
+    """One arena for all stages, where each would keep its own peak."""
+    _register_shared_scratch()
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    options.enable_mem_pattern = False  # one block for a whole stage would not fit the holes that others leave
+    return options
+
+
 @cache
 def _register_shared_scratch() -> None:
-    """One arena for all stages, where each would keep its own peak. Only sessions that ask for it use it."""
+    """Only sessions that ask for it use it."""
     memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
     with suppress(Exception):  # the application has registered its own, which serves as well
         ort.create_and_register_allocator(memory, ort.OrtArenaCfg({"arena_extend_strategy": _GROW_AS_REQUESTED}))
@@ -85,16 +92,9 @@ class OnnxRuntimeEngine(Engine):
 
     def _prepare(self, stage: str) -> int:
         facts = self.bundle.plan.stages[stage]
-        moved_bytes = sum(port.size_bytes() for port in facts.inputs + facts.outputs)
-        large = facts.multiply_adds >= _THREADED_MULTIPLY_ADDS or moved_bytes >= _THREADED_BYTES
+        large = facts.multiply_adds >= _THREADED_MULTIPLY_ADDS or facts.port_bytes >= _THREADED_BYTES
         # Its threaded ScatterND loses updates that hit the same row.
-        options = _options(threaded=large and not facts.kernel)
-        if facts.multiply_adds >= _HUGE_MULTIPLY_ADDS or moved_bytes >= _HUGE_BYTES:
-            options.enable_cpu_mem_arena = False
-        else:
-            _register_shared_scratch()
-            options.add_session_config_entry("session.use_env_allocators", "1")
-        options.enable_mem_pattern = False  # one block for a whole stage would not fit the holes that others leave
+        options = _sharing_scratch(_options(threaded=large and not facts.kernel))
         provider: Any = "CPUExecutionProvider"
         if self.device.kind == "cuda":
             provider = (
@@ -132,3 +132,11 @@ class OnnxRuntimeEngine(Engine):
 
     def close(self) -> None:
         self._sessions.clear()
+        self.release_scratch()
+
+    def release_scratch(self) -> None:
+        # The arena shrinks only at the end of a run that asks for it.
+        shrink = ort.RunOptions()
+        shrink.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+        session = _session(empty_stage_file(), _sharing_scratch(_options(threaded=False)))
+        session.run(None, {"in0": np.array(True)}, shrink)

@@ -20,7 +20,7 @@ class StageTime:
 
 
 def step_runs(space: Workspace, words: Sequence[int]) -> Iterator[tuple[Step, int]]:
-    """Each step of the plan, and how many times the frame with these route words reached it."""
+    """Each step of a frame, and how many times the frame with these route words reached it."""
 
     def visit(steps: Sequence[Step], runs: int) -> Iterator[tuple[Step, int]]:
         for step in steps:
@@ -28,7 +28,7 @@ def step_runs(space: Workspace, words: Sequence[int]) -> Iterator[tuple[Step, in
             if isinstance(step, If | While):
                 yield from visit(step.body, words[space.routes.count_word(step)])
 
-    return visit(space.plan.steps, 1)
+    return visit(space.plan.frame_steps, 1)
 
 
 def stage_times(

@@ -48,7 +48,7 @@ def describe(path: Path) -> dict[str, Any]:
     bundle = open_bundle(path)
     plan = bundle.plan
     controls = [step for step in walk(plan.steps) if isinstance(step, If | While)]
-    under: dict[str, list[str]] = {}
+    under = {run.name: ["new persistent input"] for run in plan.setup_steps}
     gates = []
     for control in controls:
         kind = control.kind if isinstance(control, If) else "loop"

@@ -59,6 +59,7 @@ def assemble(
         budgets=interface.budgets,
         status=cut.status,
         failures=failures,
+        setup_step_count=cut.setup_step_count,
     )
 
     def stored(arrays: dict[str, Array]) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """Cuts a Program at its decisions: stages become Run steps, and values that meet after a decision become Copy steps."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,9 +12,12 @@ from edgerun.compiler.hoist import hoist_shared_work
 from edgerun.compiler.in_place import InPlaceWrites
 from edgerun.compiler.long_rows import LongRows
 from edgerun.compiler.program import Block, Branch, Loop, Op, Program, Value
+from edgerun.compiler.setup_work import take_setup_work
 from edgerun.compiler.shared_weights import share_weights
+from edgerun.compiler.simplify import Simplifier
 from edgerun.compiler.stage import StageGraph, collect, kernel_ports
 from edgerun.errors import ExportError
+from edgerun.memory import SMALL_COPY_BYTES
 from edgerun.plan import Array, Copy, If, Output, Run, Step, Tensor, While, reads, walk, writes
 
 
@@ -28,24 +31,29 @@ class Cut:
     constants: dict[str, Array]
     shared_weights: dict[Value, str]
     status: str | None
+    setup_step_count: int
 
 
-def cut(program: Program) -> Cut:
+def cut(program: Program, persistent: Collection[str]) -> Cut:
+    """`persistent` names the inputs that keep their value from frame to frame."""
     main = Block(program.items, [*program.outputs.values(), *([program.status] if program.status else [])])
     _read_predicates_in_place(main)
-    for rewriter in (InPlaceWrites(), LongRows()):
+    for rewriter in (InPlaceWrites(), Simplifier(), LongRows()):
         rewriter.visit(main)
     remove_dead_code(main)
+    setup = Block([*take_setup_work(main, [program.inputs[name] for name in persistent])])
     hoist_shared_work(main, set(program.inputs.values()))
-    _give_storage(main)
+    for block in (setup, main):
+        _give_storage(block)
 
-    cutter = _Cutter(main)
+    cutter = _Cutter(Block(setup.items + main.items, main.results))
     inputs = {name: cutter.tensor(value) for name, value in program.inputs.items()}
-    steps = cutter.block(main, "main")
+    setup_steps = cutter.block(setup, "setup")
+    steps = setup_steps + cutter.block(main, "main")
     results = [cutter.new_tensor(value) for value in main.results]
     steps += [Copy(cutter.tensor(value), result) for value, result in zip(main.results, results, strict=True)]
 
-    read_only = {*inputs.values(), *cutter.constants}
+    read_only = {*inputs.values(), *cutter.constants, *(tensor for step in setup_steps for tensor in writes(step))}
     in_place = {name for name, stage in cutter.stages.items() if grouping.overwrites_rows(stage.ops[-1])}
     merged, home = coalesce(steps, results, read_only, cutter.preferred, in_place)
     weights = {weight: cutter.new_constant(weight) for weight in share_weights(cutter.stages.values())}
@@ -64,6 +72,7 @@ def cut(program: Program) -> Cut:
         cutter.constants,
         weights,
         home(results[-1]) if program.status else None,
+        len(setup_steps),
     )
 
 
@@ -153,7 +162,12 @@ class _Cutter:
                 steps.append(self._run(entry, name))
             else:
                 steps += self._branch(entry) if isinstance(entry, Branch) else self._while(entry)
-        return steps
+        # Small defaults, such as each gate's clean status, are written first and together.
+        return sorted(steps, key=lambda step: not self._is_small_default(step))
+
+    def _is_small_default(self, step: Step) -> bool:
+        constant = self.constants.get(step.source) if isinstance(step, Copy) else None
+        return constant is not None and constant.nbytes <= SMALL_COPY_BYTES
 
     def _run(self, members: list[Op], block_name: str) -> Run:
         own_reads = Counter(sources(value for op in members for value in op.operands))

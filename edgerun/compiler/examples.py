@@ -25,6 +25,13 @@ class Interface:
     def row_counts(self) -> dict[str, str]:
         return {name: name + ROW_COUNT_SUFFIX for name in self.capacities}
 
+    @property
+    def kept_inputs(self) -> list[str]:
+        """Those that change only when a caller gives a persistent input."""
+        filled = {*self.state, *self.row_counts.values(), *([BUDGET_INPUT] if self.budgets else [])}
+        given = [name for name in self.persistent if name not in filled]
+        return given + [count for name, count in self.row_counts.items() if name in given]
+
 
 def checked_budgets(budgets: Sequence[float] | None) -> tuple[int | float, ...]:
     values = np.asarray([] if budgets is None else budgets)

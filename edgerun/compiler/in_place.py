@@ -39,9 +39,9 @@ class InPlaceWrites(Rewriter):
         order = list(range(len(table.shape)))
         if scatter is not last:
             first = table.made_by("Transpose")
-            if first is None or _order(last) != np.argsort(_order(first)).tolist():
+            if first is None or last.permutation != np.argsort(first.permutation).tolist():
                 return None
-            table, order = first.operands[0], _order(first)
+            table, order = first.operands[0], first.permutation
         indexed, others = order[: indices.shape[-1]], order[indices.shape[-1] :]
         if not (table.storage in self._carried and _is_worthwhile(table, updates) and others == sorted(others)):
             return None
@@ -72,10 +72,6 @@ class InPlaceWrites(Rewriter):
             reduction="none",
         )
         return build.reshape(written, table.shape)
-
-
-def _order(transpose: Op) -> list[int]:
-    return list(transpose.attributes.get("perm") or reversed(range(len(transpose.outputs[0].shape))))
 
 
 def _is_worthwhile(table: Value, updates: Value) -> bool:

@@ -47,7 +47,7 @@ def export(
     with writing_bundle(path) as writer:
         source, examples = _read_source(model, inputs, interface)
         program = pin(source, examples[0], interface.state)
-        assemble(writer, cut(program), interface, program.failures, examples, progress)
+        assemble(writer, cut(program, interface.kept_inputs), interface, program.failures, examples, progress)
     return Path(path)
 
 

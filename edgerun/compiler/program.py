@@ -61,6 +61,11 @@ class Op:
         return [value for value in self.inputs if value is not None]
 
     @property
+    def permutation(self) -> list[int]:
+        """Of a Transpose."""
+        return list(self.attributes.get("perm") or reversed(range(len(self.outputs[0].shape))))
+
+    @property
     def multiply_adds(self) -> int:
         if self.type not in CONTRACTIONS:
             return 0

@@ -77,6 +77,7 @@ class CudaDevice:
         self.context = call(driver.cuDevicePrimaryCtxRetain, handle)
         self._cleanup = ExitStack()
         self._module: Any = None
+        self._streams: list[int] = []
         with self.active():
             self.stream = self.new_stream()
             self._begin, self._end = self._new_event(), self._new_event()
@@ -108,9 +109,9 @@ class CudaDevice:
         return handle
 
     def new_stream(self) -> int:
-        return int(
-            self.own(call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING), driver.cuStreamDestroy)
-        )
+        handle = call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        self._streams.append(int(self.own(handle, driver.cuStreamDestroy)))
+        return self._streams[-1]
 
     def _new_event(self, flags: int = 0) -> Any:
         return self.own(call(driver.cuEventCreate, flags), driver.cuEventDestroy)
@@ -128,19 +129,20 @@ class CudaDevice:
         ctypes.memset(host, 0, size_bytes)
         return np.asarray(memory)
 
-    def copy(self, target: int, source: int, size_bytes: int) -> None:
+    def copy(self, target: int, source: int, size_bytes: int, stream: int | None = None) -> None:
         if size_bytes:
-            call(driver.cuMemcpyAsync, target, source, size_bytes, self.stream)
+            call(driver.cuMemcpyAsync, target, source, size_bytes, stream or self.stream)
 
     def zero(self, address: int, size_bytes: int) -> None:
         if size_bytes:
             call(driver.cuMemsetD8Async, address, 0, size_bytes, self.stream)
 
-    def synchronize(self) -> None:
-        call(driver.cuStreamSynchronize, self.stream)
+    def synchronize(self, stream: int | None = None) -> None:
+        call(driver.cuStreamSynchronize, stream or self.stream)
 
     def drain(self) -> None:
-        driver.cuStreamSynchronize(self.stream)
+        for stream in self._streams:
+            driver.cuStreamSynchronize(stream)
 
     def begin_frame(self) -> None:
         call(driver.cuEventRecord, self._begin, self.stream)

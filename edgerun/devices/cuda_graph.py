@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from cuda.bindings import driver
 
+from edgerun.devices import kernels, upload
 from edgerun.devices.cuda import CudaDevice, KernelArguments, call
-from edgerun.devices.graph_nodes import Conditional, Node, SetCondition, StageGraph
+from edgerun.devices.graph_nodes import Conditional, CopyAndSet, Node, SetCondition, StageGraph
 from edgerun.devices.kernels import Launch
 from edgerun.errors import CaptureError, EngineError
 
@@ -119,12 +121,25 @@ class _GraphWriter:
             elif isinstance(action, Conditional):
                 added.append(self._add_conditional(graph, after, action))
             else:
-                launch = (
-                    action.launch(int(self.conditions[action.condition]))
-                    if isinstance(action, SetCondition)
-                    else action
-                )
-                added.append(self._add_kernel(graph, after, launch))
+                added.append(self._add_kernel(graph, after, self._launch(action)))
+
+    def _launch(self, action: Launch | SetCondition | CopyAndSet) -> Launch:
+        if isinstance(action, Launch):
+            return action
+        if isinstance(action, SetCondition):
+            return action.launch(int(self.conditions[action.condition]))
+        if len(action.copies) == 1 and not action.settings:
+            return kernels.copy(*action.copies[0])
+        copies = [(target, source, kernels.chunk_count(size_bytes)) for target, source, size_bytes in action.copies]
+        settings = [(int(self.conditions[condition]), *rest) for condition, *rest in action.settings]
+        return Launch("copy_and_set_ifs", 1, (self._table(copies), len(copies), self._table(settings), len(settings)))
+
+    def _table(self, rows: Sequence[tuple[int, ...]]) -> int:
+        if not rows:
+            return 0
+        table = np.array(rows, np.uint64)
+        upload(self.device, address := self.device.allocate(table.nbytes), table)
+        return address
 
     def _add_kernel(self, graph: Any, after: list[Any], launch: Launch) -> Any:
         parameters, arguments = driver.CUDA_KERNEL_NODE_PARAMS(), KernelArguments(launch.arguments)

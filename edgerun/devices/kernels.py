@@ -60,13 +60,17 @@ def _elementwise(kernel: str, count: int, *arguments: int) -> Launch:
     return Launch(kernel, min(max(math.ceil(count / BLOCK_THREADS), 1), _MAX_BLOCKS), (*arguments, count))
 
 
+def chunk_count(size_bytes: int) -> int:
+    return math.ceil(size_bytes / _CHUNK_BYTES)
+
+
 def copy(target: int, origin: int, size_bytes: int) -> Launch:
-    return _elementwise("copy_chunks", math.ceil(size_bytes / _CHUNK_BYTES), target, origin)
+    return _elementwise("copy_chunks", chunk_count(size_bytes), target, origin)
 
 
 def fill(target: int, size_bytes: int, pattern: int = 0) -> Launch:
     """`pattern` is 64 bits."""
-    return _elementwise("fill_chunks", math.ceil(size_bytes / _CHUNK_BYTES), target, pattern)
+    return _elementwise("fill_chunks", chunk_count(size_bytes), target, pattern)
 
 
 def stamp_clock(target: int) -> Launch:

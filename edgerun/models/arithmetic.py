@@ -21,4 +21,4 @@ def route_gflops(plan: Plan, route: Mapping[str, int]) -> float:
         controls = [step for step in steps if times and isinstance(step, If | While)]
         return here + sum(multiply_adds(step.body, runs(step, times)) for step in controls)
 
-    return 2e-9 * multiply_adds(plan.steps, 1)
+    return 2e-9 * multiply_adds(plan.frame_steps, 1)

@@ -24,9 +24,9 @@ class BudgetCost:
 
 class CostModel:
     def __init__(self, plan: Plan, table: RouteTable, stage_ms: Mapping[str, float]) -> None:
-        self._steps, self._table, self._stage_ms = plan.steps, table, stage_ms
+        self._steps, self._table, self._stage_ms = plan.frame_steps, table, stage_ms
         self._controls = [step for step in walk(plan.steps) if isinstance(step, If | While)]
-        self._always_ms = self._own_ms(plan.steps)
+        self._always_ms = self._own_ms(self._steps)
         self._body_ms = [self._own_ms(step.body) for step in self._controls]
 
     def route_ms(self, words: Words) -> float:

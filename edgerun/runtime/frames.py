@@ -12,6 +12,7 @@ from edgerun.runtime.guard import UNGUARDED, Guard
 from edgerun.runtime.inputs import Inputs
 from edgerun.runtime.loading import Executor
 from edgerun.runtime.results import Results
+from edgerun.runtime.uploads import Uploads
 from edgerun.runtime.workspace import Workspace
 
 
@@ -56,7 +57,7 @@ class FrameRunner:
             for tensor, _ in self._next_state
         }
         with space.device.active():
-            self.inputs, self.results = Inputs(space), Results(space)
+            self.inputs, self.results, self.uploads = Inputs(space), Results(space), Uploads(space)
 
     def require_idle(self) -> None:
         if self._abandoned:
@@ -88,9 +89,12 @@ class FrameRunner:
             if stream is not None:
                 stream = _stream_handle(space, stream)
                 space.engine.gpu.order_streams(stream, space.engine.gpu.stream)
+            space.setup.expect(arrays)
             absent = self.inputs.write(arrays, budget)
+            self.uploads.inputs_queued()
             if self.observer:
                 self.observer.inputs_queued()
+            space.setup.refresh(arrays)
             self.executor.launch(guard)
             if self.observer:
                 self.observer.compute_queued()

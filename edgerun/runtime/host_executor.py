@@ -19,9 +19,17 @@ class HostExecutor:
         self._words = list(self._zeros)
         self._flag: Array | None = None
         self._guarded, self._guard = guarded, UNGUARDED
-        for _ in workspace.rehearse():
-            pass
-        self._calls = self._compile(workspace.plan.steps)
+        self._calls = self._compile(workspace.plan.frame_steps)
+
+    def warm(self) -> None:
+        """Run every branch, or only the first example's where all would take a CPU many frames' time."""
+        space = self._workspace
+        if space.device.kind == "cpu" and any(stage.is_huge for stage in space.plan.stages.values()):
+            space.load_example()
+            self.launch(UNGUARDED)
+        else:
+            for _ in space.rehearse():
+                pass
 
     def stage_call(self, run: Run) -> Call:
         return self._workspace.calls[run.name]

@@ -48,12 +48,15 @@ class Inputs:
 
     def checked(self, given: Mapping[str, Any]) -> dict[str, Array | DeviceArray]:
         """Nothing is written until every input is known to fit."""
-        if not isinstance(given, Mapping):
-            raise InputError(f"inputs must map names to arrays: {self._expected()}")
-        arrays = {name: self._checked(name, value) for name, value in given.items()}
+        arrays = self.checked_each(given)
         if missing := self._required.difference(arrays, self._held):
             raise InputError(f"input '{min(missing)}' is missing; the model takes {self._expected()}")
         return arrays
+
+    def checked_each(self, given: Mapping[str, Any]) -> dict[str, Array | DeviceArray]:
+        if not isinstance(given, Mapping):
+            raise InputError(f"inputs must map names to arrays: {self._expected()}")
+        return {name: self._checked(name, value) for name, value in given.items()}
 
     def write(self, arrays: Mapping[str, Array | DeviceArray], budget: float | None) -> list[str]:
         """Queue the copies. Returns the inputs that were left out, which the frame must not read."""

@@ -108,7 +108,9 @@ def _executor(workspace: Workspace, dispatch: str, guarded: bool, reasons: list[
                 raise
             reasons.append(f"host dispatch, because {error}")
             _log.warning(reasons[-1])
-    return HostExecutor(workspace, guarded)
+    executor = HostExecutor(workspace, guarded)
+    executor.warm()
+    return executor
 
 
 @dataclass(frozen=True)

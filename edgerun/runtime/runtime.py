@@ -41,6 +41,7 @@ class Runtime:
     def __init__(self, frames: FrameRunner, steering: Steering | None, reasons: list[str], cleanup: ExitStack) -> None:
         self._frames: FrameRunner | None = frames
         self._steering = steering
+        cleanup.callback(frames.uploads.close)
         self._close = weakref.finalize(self, cleanup.close)
         self._lock = threading.RLock()
         self._running: tuple[float | None, str, Decision | None, int] = (None, "", None, 0)
@@ -130,6 +131,16 @@ class Runtime:
                 raise finished.error
             outputs = frames.results.outputs(finished.targets, copy)
             return Frame(outputs, route, budget, waited_ms + finished.latency_ms, reason, cut, finished.state_advanced)
+
+    def upload(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Start sending a later frame's inputs to the GPU, even while a frame runs. Pass the result as its inputs.
+
+        Your host arrays are free at once. Each value stands until that input is uploaded again.
+        """
+        with self._lock:
+            frames = self.frames
+            with frames.space.device.active():
+                return frames.uploads.send(frames.inputs.checked_each(inputs))
 
     def input_buffer(self, name: str) -> Array:
         """Pinned memory for an input. Fill it between frames and pass it as that input to save a copy."""

@@ -69,6 +69,8 @@ def check_stages(engine: Engine) -> list[StageResult]:
         for array, address in zip(found, site.outputs, strict=True):
             device.copy(array.ctypes.data, address, array.nbytes)
         device.synchronize()
+        if stage.is_huge:
+            engine.release_scratch()
 
         # A model that is FP16 by itself rounds like one at any precision.
         native_half = any(port.dtype == "float16" for port in stage.inputs + stage.outputs)

@@ -9,6 +9,7 @@ from edgerun.backends.base import Call, Engine, Site
 from edgerun.devices import upload
 from edgerun.plan import Copy, Run, walk
 from edgerun.route import RouteTable
+from edgerun.runtime.setup_work import SetupWork
 
 WORD_BYTES = 4
 STAMPS_BYTES = 16  # the GPU's clock at a guarded frame's start and end
@@ -36,6 +37,7 @@ class Workspace:
             if isinstance(run, Run)
         }
         self.calls: dict[str, Call] = {name: engine.bind(site) for name, site in self.sites.items()}
+        self.setup = SetupWork(plan, self.calls)
         self.load_constants(list(plan.constants))
 
     def address(self, tensor: str) -> int:
@@ -65,13 +67,23 @@ class Workspace:
 
         Each Run is yielded just after it ran, while its inputs are still valid and it can be run again.
         """
-        bundle = self.engine.bundle
-        for name, array in bundle.example_inputs(bundle.manifest.examples[0]).items():
-            upload(self.device, self.address(self.plan.inputs[name]), array)
-        for step in walk(self.plan.steps):
+        self.load_example()
+        yield from self.plan.setup_steps
+        for step in walk(self.plan.frame_steps):
             if isinstance(step, Copy):
                 self.copy(step.target, step.source)
             elif isinstance(step, Run):
                 self.calls[step.name]()
                 yield step
+                # Scratch for all branches at once would be several times what a frame needs.
+                if self.plan.stages[step.stage].is_huge:
+                    self.engine.release_scratch()
         self.device.synchronize()
+
+    def load_example(self) -> None:
+        """Put the first example in the place of every input."""
+        bundle = self.engine.bundle
+        self.setup.forget()
+        for name, array in bundle.example_inputs(bundle.manifest.examples[0]).items():
+            upload(self.device, self.address(self.plan.inputs[name]), array)
+        self.setup.run_steps()

@@ -76,3 +76,16 @@ def test_fp16_by_default_with_device_arrays_and_the_callers_stream(export):
         doubled = y * 2
         runtime.wait(timeout_s=30)
         assert_same({"y": doubled.cpu().numpy()}, {"y": expected * np.float32(2)}, 1e-2)
+
+
+def test_uploads_beside_running_frames_and_work_on_a_persistent_input(export):
+    def model(x, lens):
+        return x * lens.exp()
+
+    frames = [{"x": floats(2048, 2048, seed=seed), "lens": floats(2048, seed=seed // 3)} for seed in range(8)]
+    with edgerun.load(export(model, frames[0], persistent=["lens"])) as runtime:
+        sent = runtime.upload(frames[0])
+        for frame, following in zip(frames, [*frames[1:], {}], strict=True):
+            runtime.launch(sent)
+            sent = runtime.upload(following)
+            assert_same(runtime.wait(timeout_s=30).outputs, eager(model, frame))

@@ -91,6 +91,13 @@ def test_a_faulty_frame_list_names_the_cause(sample, change, message, tmp_path):
         open_frames(TINY, tmp_path, count=None, seed=0, training=False)[0]
 
 
+def test_the_order_of_a_frame_lists_keys_changes_nothing(sample, tmp_path):
+    write_frame_list(tmp_path, [sample], TINY.classes)
+    info = json.loads((tmp_path / "info.json").read_text(), object_pairs_hook=lambda pairs: dict(pairs[::-1]))
+    (tmp_path / "info.json").write_text(json.dumps(info))
+    np.testing.assert_array_equal(FrameList(tmp_path, TINY.classes)[0].images, sample.images)
+
+
 def test_the_real_frame_has_its_points_in_its_boxes(data_dir):
     frame = FrameList(data_dir / "nuscenes_sample", nuscenes_classes.CLASSES)
     sample = frame[0]

@@ -15,6 +15,7 @@ from edgerun.models.data.sample import Sample, rigid
 from edgerun.plan import Array
 
 INFO_FILE = "info.json"
+CAMERAS = ("CAM_FRONT", "CAM_FRONT_RIGHT", "CAM_FRONT_LEFT", "CAM_BACK", "CAM_BACK_LEFT", "CAM_BACK_RIGHT")
 
 
 def read_json(path: Path) -> Any:
@@ -74,7 +75,10 @@ class FrameList:
     def __getitem__(self, index: int) -> Sample:
         frame, folder = self.frames[index], self.path.parent
         with fields_of(f"frame {index} of {self.path}"):
-            lidar, cameras = frame["lidar_points"], list(frame["images"].values())
+            lidar, views = frame["lidar_points"], frame["images"]
+            # A JSON object has no order of its own: tools sort its keys.
+            names = [name for name in CAMERAS if name in views] + sorted(views.keys() - CAMERAS)
+            cameras = [views[name] for name in names]
             points = read_points(folder / lidar["lidar_path"], lidar["num_pts_feats"], lidar.get("dtype", "float32"))
             has_rings = points.shape[1] == 5 and not lidar.get("has_time_lag", False)
             if has_rings and (points[np.isfinite(points[:, 4]), 4] % 1).any():

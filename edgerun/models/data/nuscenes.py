@@ -9,13 +9,12 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from edgerun.errors import InputError
-from edgerun.models.data.frame_list import boxes_from_middles, fields_of, read_images, read_json
+from edgerun.models.data.frame_list import CAMERAS, boxes_from_middles, fields_of, read_images, read_json
 from edgerun.models.data.nuscenes_classes import CATEGORIES
 from edgerun.models.data.point_files import read_points, with_time_lag
 from edgerun.models.data.sample import Sample, move_points, rigid
 from edgerun.plan import Array
 
-CAMERAS = ("CAM_FRONT", "CAM_FRONT_RIGHT", "CAM_FRONT_LEFT", "CAM_BACK", "CAM_BACK_LEFT", "CAM_BACK_RIGHT")
 LIDAR = "LIDAR_TOP"
 EARLIER_SWEEPS = 10
 MAX_VELOCITY_GAP_S = 1.5
