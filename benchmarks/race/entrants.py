@@ -26,6 +26,7 @@ class Entry(NamedTuple):
     make: Callable[[Track], Entrant]
     is_peer: bool  # off the shelf, and so not edgerun's own engines
     on_cpu: bool  # raced there by default
+    on_one_thread: Callable[[Track], Entrant] | None = None  # where threads can give wrong results
 
 
 # Those that are slow to set up come last, where a time limit costs the least.
@@ -33,7 +34,7 @@ ENTRIES = {
     "host-dispatch": Entry(own_entrants.host_dispatch, False, False),
     "static-route": Entry(own_entrants.static_route, False, True),
     "eager": Entry(torch_peers.eager, True, True),
-    "onnxruntime": Entry(onnx_peers.onnx_runtime, True, True),
+    "onnxruntime": Entry(onnx_peers.onnx_runtime, True, True, partial(onnx_peers.onnx_runtime, one_thread=True)),
     "dense-graph": Entry(partial(torch_peers.dense_graph, fused=False), True, False),
     "cond-graph": Entry(torch_peers.conditional_graph, True, False),
     "tensorrt": Entry(onnx_peers.tensorrt, True, False),
@@ -85,12 +86,24 @@ def admit(
     track: Track, name: str, expected: Mapping[Case, Arrays], limit_s: float | None
 ) -> tuple[Entrant | None, dict[str, Any]]:
     """The entrant, unless it cannot run or disagrees, and what to record of it."""
-    record: dict[str, Any] = {"peer": ENTRIES[name].is_peer}
+    entry = ENTRIES[name]
+    entrant, record = _admit(track, name, entry, expected, limit_s)
+    if record["status"] == "disagrees" and entry.on_one_thread and not track.on_gpu:
+        reason = f"on one thread, since at its fastest it {record['reason']}"
+        entrant, record = _admit(track, name, entry._replace(make=entry.on_one_thread), expected, limit_s)
+        record.setdefault("reason", reason)
+    return entrant, record
+
+
+def _admit(
+    track: Track, name: str, entry: Entry, expected: Mapping[Case, Arrays], limit_s: float | None
+) -> tuple[Entrant | None, dict[str, Any]]:
+    record: dict[str, Any] = {"peer": entry.is_peer}
     release_unused(track.device)
     began_s, used_bytes = time.monotonic(), gpu_used_bytes(track.device)
     try:
         with _time_limit(limit_s):
-            entrant = ENTRIES[name].make(track)
+            entrant = entry.make(track)
             found = warm_outputs(track, entrant)
     except _OutOfTime:
         return None, record | {"status": "out of time", "reason": f"not set up in {time.monotonic() - began_s:.0f} s"}

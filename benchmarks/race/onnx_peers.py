@@ -31,7 +31,7 @@ def if_model(track: Track, half: bool) -> Path:
     return halved if half else plain
 
 
-def onnx_runtime(track: Track) -> Entrant:
+def onnx_runtime(track: Track, one_thread: bool = False) -> Entrant:
     provider = _CUDA_PROVIDER if track.on_gpu else "CPUExecutionProvider"
     if provider not in onnxruntime.get_available_providers():
         raise CannotRun("this ONNX Runtime has no CUDA provider")
@@ -51,7 +51,7 @@ def onnx_runtime(track: Track) -> Entrant:
 
         return prepare
 
-    return fastest(track, [entrant(threads) for threads in thread_counts(track)])
+    return fastest(track, [entrant(threads) for threads in ([1] if one_thread else thread_counts(track))])
 
 
 def tensorrt(track: Track) -> Entrant:

@@ -148,6 +148,15 @@ def test_an_entrant_that_is_wrong_or_absent_is_recorded_and_not_timed(track, mon
     assert (entrant, record["status"]) == (None, status) and record["reason"].startswith(reason)
 
 
+def test_a_peer_that_threads_make_wrong_races_on_one_and_says_so(track, monkeypatch):
+    def wrong(track):
+        return lambda case: lambda: {"total": np.zeros(WIDTH)}
+
+    monkeypatch.setitem(entrants.ENTRIES, "odd", entrants.ENTRIES["onnxruntime"]._replace(make=wrong))
+    entrant, record = admitted(track, "odd")
+    assert entrant and record["status"] == "raced" and record["reason"].startswith("on one thread, since")
+
+
 def test_entrants_meet_the_same_frames_in_a_shifting_order(monkeypatch):
     log = []
     monkeypatch.setattr(timing, "time_ms", lambda entrant, case: log.append((entrant, case)) or 100.0)
