@@ -79,7 +79,7 @@ RACE_TARGETS = [
     Target("15 layers' time over 30 layers'", "smollm", False, _share_of_time(15, 30), 0.65),
     *(
         Target("edgerun's own time a plan step", name, False, _field("own_us_per_step"), 10, unit=" µs")
-        for name in ("swan-tiny", "vit")
+        for name in WORKLOADS
     ),
 ]
 VERB_TARGETS = [

@@ -5,10 +5,12 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 import pytest
+import torch
 from helpers import assert_same, floats, stock_onnx_runtime
 from models_in_onnx import GATED_INPUTS, gated_model
 
 import edgerun
+from edgerun.nn import gated
 from edgerun.runtime.verify import verify
 
 EXPECTED = stock_onnx_runtime(gated_model().SerializeToString())(GATED_INPUTS)
@@ -160,3 +162,23 @@ def test_a_gpu_engine_that_fails_does_not_drop_to_the_cpu(bundle, simulated_gpu)
     simulated_gpu.tensorrt.Runtime = lambda logger: SimpleNamespace(deserialize_cuda_engine=lambda data: None)
     with pytest.raises(edgerun.EngineError, match="stage 'stem': tensorrt cannot load its engine"):
         edgerun.load(bundle)
+
+
+@pytest.mark.parametrize(
+    ("count", "precision", "flipped", "reordered", "problem"),
+    [(3, "fp32", 0, 2, None), (1, "fp32", 1, 0, "example 0 flips 1 values"), (1, "fp16", 1, 0, None)],
+)
+def test_verify_tells_a_near_tie_from_an_error(count, precision, flipped, reordered, problem, export, simulated_gpu):
+    def model(x, boxes, on):
+        scores = gated(on, torch.exp, x, name="score")
+        return boxes[scores.topk(count).indices]
+
+    def nudge(graph, result):
+        is_scoring = any(node.op_type == "Exp" for node in graph.node)
+        return result * np.array([1, 1 + 2e-5, 1, 1], result.dtype) if is_scoring else result
+
+    inputs = {"x": np.array([1e-5, 0, -1, -2], "f"), "boxes": np.array([1, 2, 3, 4], "f"), "on": True}
+    with edgerun.load(export(model, inputs), precision=precision) as runtime:
+        simulated_gpu.tensorrt.spoil = nudge
+        result = verify(runtime)
+    assert (result.frames[0].flipped, result.frames[0].reordered, result.problem) == (flipped, reordered, problem)

@@ -40,8 +40,8 @@ def verify(
             (
                 f"example {frame.example}",
                 "" if frame.error is None else f"{frame.error:.1e}",
-                ", ".join(frame.flipped_gates),
-                "",
+                ", ".join(frame.flipped_gates) or frame.flipped or "",
+                f"{frame.reordered} values in another order" if frame.reordered else "",
             )
             for frame in result.frames
         ]

@@ -1,11 +1,14 @@
 """Checks a loaded bundle against its references: each stage alone, then each example as a whole frame."""
 
 from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
 
 from edgerun.bundle import Example
 from edgerun.devices import upload
 from edgerun.errors import CheckError
-from edgerun.plan import BUDGET_INPUT
+from edgerun.plan import BUDGET_INPUT, Copy, Plan, Run, walk
 from edgerun.runtime.runtime import Runtime
 from edgerun.runtime.stage_check import TOLERANCES, StageResult, check_stages, relative_errors
 
@@ -15,6 +18,8 @@ class FrameResult:
     example: int
     error: float | None  # None where the route or the failure differs, so that the outputs cannot be compared
     flipped_gates: list[str]
+    flipped: int = 0  # values that differ in outputs behind a threshold or a ranking
+    reordered: int = 0  # those that only changed places, as the rows of nearly tied scores do
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,8 @@ def verify(runtime: Runtime) -> Verification:
     engine = runtime.workspace.engine
     with engine.device.active():
         stages = check_stages(engine)
-    frames = [_check_frame(runtime, *entry) for entry in enumerate(engine.bundle.manifest.examples)]
+    tolerance = max((stage.tolerance for stage in stages), default=TOLERANCES[engine.precision])
+    frames = [_check_frame(runtime, *entry, tolerance) for entry in enumerate(engine.bundle.manifest.examples)]
     runtime.reset()
 
     problems = [str(stage) for stage in stages if not stage.passed]
@@ -39,9 +45,9 @@ def verify(runtime: Runtime) -> Verification:
         for frame in frames
         if frame.flipped_gates
     ]
+    flips += [f"example {frame.example} flips {frame.flipped} values" for frame in frames if frame.flipped]
     if engine.precision == "fp32":
         problems += flips
-    tolerance = max((stage.tolerance for stage in stages), default=TOLERANCES[engine.precision])
     problems += [
         f"example {frame.example} has a relative error of {frame.error:.2g} (tolerance {tolerance:g})"
         for frame in frames
@@ -50,7 +56,7 @@ def verify(runtime: Runtime) -> Verification:
     return Verification(stages, frames, problems[0] if problems else None)
 
 
-def _check_frame(runtime: Runtime, position: int, example: Example) -> FrameResult:
+def _check_frame(runtime: Runtime, position: int, example: Example, tolerance: float) -> FrameResult:
     space = runtime.workspace
     bundle, plan = space.engine.bundle, space.plan
     arrays = bundle.example_inputs(example)
@@ -61,13 +67,32 @@ def _check_frame(runtime: Runtime, position: int, example: Example) -> FrameResu
     budget = min(plan.budgets, key=lambda offered: abs(offered - arrays[BUDGET_INPUT].item()), default=None)
     try:
         frame = runtime.run(bundle.given_inputs(example), budget=budget)
-    except CheckError as error:
-        return FrameResult(position, None, [] if str(error) == example.failure else [str(error)])
+    except CheckError as failure:
+        return FrameResult(position, None, [] if str(failure) == example.failure else [str(failure)])
     flipped = [name for name in {**example.route, **frame.route} if example.route.get(name) != frame.route.get(name)]
     if flipped or example.failure:
         return FrameResult(position, None, flipped or [str(example.failure)])
-    errors = [
-        relative_errors(frame.outputs[name], bundle.array(file, plan.output_type(name))).max(initial=0)
-        for name, file in example.outputs.items()
-    ]
-    return FrameResult(position, float(max(errors)), [])
+    decided, error, flipped_values, reordered = _decided_tensors(plan), 0.0, 0, 0
+    for name, file in example.outputs.items():
+        found, expected = frame.outputs[name], bundle.array(file, plan.output_type(name))
+        errors = relative_errors(found, expected)
+        is_number = np.isfinite(found) | ~np.isfinite(expected)
+        if plan.outputs[name].tensor in decided and is_number.all() and (differing := int((errors > tolerance).sum())):
+            if relative_errors(np.sort(found, None), np.sort(expected, None)).max(initial=0) <= tolerance:
+                reordered += differing
+            else:
+                flipped_values += differing
+            errors = errors[errors <= tolerance]
+        error = max(error, float(errors.max(initial=0)))
+    return FrameResult(position, error, [], flipped_values, reordered)
+
+
+def _decided_tensors(plan: Plan) -> set[str]:
+    """Those that a stage writes behind a threshold or a ranking of its own."""
+    decided: set[str] = set()
+    for step in walk(plan.steps):
+        if isinstance(step, Run):
+            decided.update(compress(step.outputs, plan.stages[step.stage].decided))
+        elif isinstance(step, Copy) and step.source in decided:
+            decided.add(step.target)
+    return decided
