@@ -85,3 +85,34 @@ def test_cell_indices_are_exact(export):
     np.testing.assert_array_equal(
         run_half(export(model, inputs), inputs).outputs["output"], eager(model, inputs)["output"]
     )
+
+
+@pytest.mark.parametrize(("visible", "half"), [(4000, True), (0, False)])
+def test_attention_on_many_masked_keys_is_fp16_throughout_unless_a_row_sees_none(visible, half, export):
+    def model(query, keys, seen):
+        mask = torch.where(seen, 0.0, -1e4)
+        return torch.nn.functional.scaled_dot_product_attention(query, keys, keys + 1, mask[None])
+
+    inputs = {"query": floats(1, 64, 32) / 20, "keys": floats(1, 5000, 32, seed=1), "seen": np.arange(5000) < visible}
+    bundle = export(model, inputs)
+    graph = onnx.load(bundle / next(iter(open_bundle(bundle).plan.stages.values())).files["fp16"]).graph
+    producers = {node.output[0]: node for node in graph.node}
+    path = [next(node for node in reversed(graph.node) if node.op_type == "MatMul")]
+    for _ in range(3):
+        path.append(producers[path[-1].input[0]])
+    assert ([node.op_type for node in path] == ["MatMul", "Softmax", "Add", "MatMul"]) == half
+    assert (("Softmax", "FLOAT16") in operator_types(bundle)) == half
+    assert relative_error(run_half(bundle, inputs).outputs["output"], eager(model, inputs)["output"]) < 2e-3
+
+
+@pytest.mark.parametrize("of_features", [True, False])
+def test_a_large_mean_of_features_is_moved_in_fp16_and_one_of_raw_inputs_is_not(of_features, export):
+    def model(x, slot, cell, on):
+        sums = torch.zeros(256, WIDTH).index_add(0, slot, FIRST(x) if of_features else x)
+        means = sums / torch.ones(256, 1).index_add(0, slot, torch.ones(len(x), 1))
+        return SECOND(gated(on, torch.neg, means.index_select(0, cell), name="g"))
+
+    inputs = {"x": floats(900, WIDTH), "slot": np.arange(900) % 256, "cell": np.arange(999) % 256, "on": True}
+    bundle = export(model, inputs)
+    assert (("Gather", "FLOAT16") in operator_types(bundle)) == of_features
+    assert relative_error(run_half(bundle, inputs).outputs["output"], eager(model, inputs)["output"]) < 2e-3

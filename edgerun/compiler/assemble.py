@@ -1,6 +1,5 @@
 """Writes a cut model as a bundle: stage files, references from running the examples, and the FP16 placement."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
@@ -12,7 +11,7 @@ from edgerun import references
 from edgerun.backends.onnx_runtime import plain_session, run_session
 from edgerun.bundle import REFERENCE_FOLDER, STAGE_FOLDER, WEIGHT_FOLDER, Example
 from edgerun.bundle_writer import BundleWriter
-from edgerun.compiler import precision
+from edgerun.compiler import precision, ranges
 from edgerun.compiler.cut import Cut
 from edgerun.compiler.examples import Interface
 from edgerun.compiler.program import Value
@@ -103,13 +102,12 @@ class _Recorder:
 
     def _open_session(self, name: str) -> tuple[Any, list[Value]]:
         stage = self._cut.stages[name]
-        computed = [value for op in stage.ops if op.type not in precision.VIEWS for value in op.outputs]
-        probes = [value for value in stage.inputs + computed if value.dtype == "float32" and value.size]
+        probes = ranges.probes(stage)
         # A file, so that the weights beside it are found.
         path = self._writer.folder / STAGE_FOLDER / "probe.onnx"
-        path.write_bytes(to_onnx(stage, self.store_weight, probes=set(probes)))
+        path.write_bytes(to_onnx(stage, self.store_weight, probes=probes))
         try:
-            return plain_session(str(path), threaded=not stage.kernel), probes
+            return plain_session(str(path), threaded=not stage.kernel), list(probes)
         finally:
             path.unlink()
 
@@ -124,11 +122,7 @@ class _Recorder:
         if (found := [array.shape for array in outputs]) != (expected := [value.shape for value in stage.outputs]):
             raise ExportError(f"stage '{run.name}' gives the shapes {found}, where ONNX states {expected}")
         for value, (least, greatest) in zip(probes, extremes.tolist(), strict=True):
-            # Minus infinity is a mask, which FP16 holds too. NaN hides the range, so it counts as too large.
-            peak = max(
-                0.0 if end == -math.inf else math.inf if math.isnan(end) else abs(end) for end in (least, greatest)
-            )
-            self.peaks[value] = max(self.peaks.get(value, 0.0), peak)
+            self.peaks[value] = max(self.peaks.get(value, 0.0), ranges.peak_between(least, greatest))
         size_bytes = sum(array.nbytes for array in outputs)
         if run.name not in self._visited and size_bytes <= self._room_bytes:
             self._room_bytes -= size_bytes

@@ -8,25 +8,23 @@ index, divisor and output to the nearest reduction.
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-import numpy as np
-
+from edgerun.compiler import ranges
 from edgerun.compiler.cut import Cut
 from edgerun.compiler.grouping import overwrites_rows
 from edgerun.compiler.program import CONTRACTIONS, QUANTISERS, Op, Value
 from edgerun.compiler.shared_weights import settle_precision
 from edgerun.compiler.stage import StageGraph, uniform_fill
-from edgerun.plan import Array, Copy, Run, walk
+from edgerun.plan import Copy, Run, walk
 
 Place = str | tuple[StageGraph, Value]  # a tensor, or a stage's port
 
-LARGEST_PEAK = 2.0**13  # an eighth of FP16's range: real frames exceed the examples
-SMALLEST_PEAK = 2.0**-10  # under this, most of a tensor is subnormal in FP16
 # A product within both limits, such as a controller's own layer, costs nothing in FP32.
 _SMALL_PRODUCT_MULTIPLY_ADDS = 1 << 22
 _SMALL_PRODUCT_OPERAND_ELEMENTS = 1 << 16
 _COORDINATE_DEPTH = 4  # a product over so few terms is a geometric transform
 
-VIEWS = frozenset({"Expand", "Identity", "Reshape", "Transpose"})  # they keep their operand's peak
+_MOVES = frozenset({"Concat", "Gather", "Pad", "Slice", "Transpose"})
+_LARGE_ELEMENTS = 1 << 16  # moving fewer costs little in either type
 _ACCUMULATORS = frozenset(
     {"GlobalAveragePool", "LRN", "LpNormalization"}
     | {f"Reduce{name}" for name in ("L1", "L2", "LogSum", "LogSumExp", "Mean", "Prod", "Sum", "SumSquare")}
@@ -85,25 +83,36 @@ def place_half(cut: Cut, peaks: Mapping[Value, float]) -> set[str]:
     stages = cut.stages.values()
     exact: set[Place] = set()  # on the way to a decision or an output
     spread(exact, [output.tensor for output in cut.outputs.values()])
-    pinned: dict[StageGraph, set[Op]] = {}
+    pinned = {stage: ranges.out_of_range(stage, peaks) for stage in stages}
     changed = True
     while changed:
         changed = False
         for stage in stages:
-            pinned[stage], wanted = _pin_backwards(
-                stage, {port for port in stage.outputs if (stage, port) in exact}, peaks
-            )
+            wanted = _pin_backwards(stage, {port for port in stage.outputs if (stage, port) in exact}, pinned[stage])
             changed |= spread(exact, [(stage, port) for port in stage.inputs if port in wanted])
 
+    fine: set[Place] = set()  # may hold more than FP16's digits, as a raw input does
+    spread(fine, cut.inputs.values())
+    rough: dict[StageGraph, set[Value]] = {}
+    changed = True
+    while changed:
+        changed = False
+        for stage in stages:
+            rough_inputs = {port for port in stage.inputs if (stage, port) not in fine and port.dtype == "float32"}
+            rough[stage] = _rough_values(stage, rough_inputs, pinned[stage])
+            rough[stage].update(filter(_is_plain_fill, stage.outputs))
+            changed |= spread(fine, [(stage, port) for port in stage.outputs if port not in rough[stage]])
+
     single = set(exact)
-    spread(single, [*cut.inputs.values(), *(name for name, array in cut.constants.items() if not _fits(_peak(array)))])
+    unfit = [name for name, array in cut.constants.items() if not ranges.constant_fits(array)]
+    spread(single, [*cut.inputs.values(), *unfit])
     changed = True
     while changed:
         changed = False
         for stage in stages:
             takes_half = not stage.kernel or overwrites_rows(stage.ops[-1])
             half_inputs = {port for port in stage.inputs if (stage, port) not in single and takes_half}
-            stage.half_ops, half_values = _spread_forwards(stage, half_inputs, pinned[stage])
+            stage.half_ops, half_values = _spread_forwards(stage, half_inputs, rough[stage], pinned[stage])
             half_values.update(filter(_is_plain_fill, stage.outputs))
             ports = stage.inputs + stage.outputs
             stage.half_ports = {port for port in ports if port in half_values and (stage, port) not in single}
@@ -118,31 +127,7 @@ def _is_plain_fill(value: Value) -> bool:
     """Such as an empty cache or a closed gate's zeros, which may take the type of what later stands in their place."""
     copy = value.made_by("Identity")
     fill = uniform_fill(copy.operands[0]) if copy and value.dtype == "float32" else None
-    return fill is not None and _fits(_peak(fill))
-
-
-def _fits(peak: float) -> bool:
-    return peak == 0 or SMALLEST_PEAK <= peak <= LARGEST_PEAK
-
-
-def _peak(array: Array) -> float:
-    """Infinities are left out: FP16 has them too."""
-    if array.dtype != "float32":
-        return 0.0
-    return float(np.abs(array).max(initial=0, where=np.isfinite(array)))
-
-
-def _out_of_range(op: Op, peaks: Mapping[Value, float]) -> bool:
-    for position, value in enumerate([*op.operands, *op.outputs]):
-        source = value
-        while source not in peaks and source.producer and source.producer.type in VIEWS:
-            source = source.producer.operands[0]
-        peak = peaks.get(source, 0.0) if source.constant is None else _peak(source.constant)
-        # A tiny constant matters as a factor, not as a bias.
-        may_be_tiny = value.constant is not None and not (op.type in {"Mul", *CONTRACTIONS} and position < 2)
-        if not (_fits(peak) or (may_be_tiny and peak < SMALLEST_PEAK)):
-            return True
-    return False
+    return fill is not None and ranges.constant_fits(fill)
 
 
 def _is_coordinate_transform(op: Op) -> bool:
@@ -157,11 +142,8 @@ def _is_large_product(op: Op) -> bool:
     return op.multiply_adds > _SMALL_PRODUCT_MULTIPLY_ADDS or largest_operand > _SMALL_PRODUCT_OPERAND_ELEMENTS
 
 
-def _pin_backwards(
-    stage: StageGraph, exact_outputs: set[Value], peaks: Mapping[Value, float]
-) -> tuple[set[Op], set[Value]]:
-    """The operators that stay FP32, and the values that must reach them unrounded."""
-    pinned: set[Op] = set()
+def _pin_backwards(stage: StageGraph, exact_outputs: set[Value], pinned: set[Op]) -> set[Value]:
+    """Add to the operators that stay FP32. Returns the values that must reach them unrounded."""
     wanted = set(exact_outputs)
     for op in reversed(stage.ops):
         on_path = not _is_large_product(op) and not wanted.isdisjoint(op.outputs)
@@ -170,18 +152,39 @@ def _pin_backwards(
         if sensitive and (sensitive.constant is None or op.type == "GridSample"):
             pinned.add(op)
             wanted.add(sensitive)
-        if on_path or quantised or decides(op) or op.type in {"Cast", *_ACCUMULATORS} or _out_of_range(op, peaks):
+        if on_path or quantised or decides(op) or op.type in {"Cast", *_ACCUMULATORS}:
             pinned.add(op)
         if not quantised and op.type not in _REDUCTIONS and (on_path or decides(op)):
             wanted.update(value for value in op.operands if value.dtype == "float32")
-    return pinned, wanted
+    return wanted
 
 
-def _spread_forwards(stage: StageGraph, half_inputs: set[Value], pinned: set[Op]) -> tuple[set[Op], set[Value]]:
+def _starts_half(op: Op) -> bool:
+    return op.type in CONTRACTIONS and not _is_coordinate_transform(op)
+
+
+def _rough_values(stage: StageGraph, rough_inputs: set[Value], pinned: set[Op]) -> set[Value]:
+    """What FP16 reaches, and the sums and means of that, such as a pillar's mean of its points' features."""
+    rough = set(rough_inputs)
+    for op in stage.ops:
+        if op not in pinned:
+            is_rough = _starts_half(op) or not rough.isdisjoint(op.operands)
+        else:
+            summed = {"ScatterND": op.operands[-1], "Div": op.operands[0]}.get(op.type)
+            is_rough = summed in rough or (op.type in _MOVES | {"Reshape"} and op.operands[0] in rough)
+        if is_rough:
+            rough.update(value for value in op.outputs if value.dtype == "float32")
+    return rough
+
+
+def _spread_forwards(
+    stage: StageGraph, half_inputs: set[Value], rough: set[Value], pinned: set[Op]
+) -> tuple[set[Op], set[Value]]:
     half_ops: set[Op] = set()
     half_values = {value for value in half_inputs if value.dtype == "float32"}
     for op in stage.ops:
-        starts = op.type in CONTRACTIONS and not _is_coordinate_transform(op)
+        moves_much = op.type in _MOVES and op.operands[0] in rough and op.outputs[0].size >= _LARGE_ELEMENTS
+        starts = _starts_half(op) or moves_much
         if op not in pinned and (starts or not half_values.isdisjoint(op.operands)):
             half_ops.add(op)
             half_values.update(value for value in op.outputs if value.dtype == "float32")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,7 +20,7 @@ from edgerun.compiler.sink import COMPACT_FUNCTION
 from edgerun.plan import Array, Kernel
 
 _LARGEST_INLINE_BYTES = 1024
-_FLOAT16, _FLOAT32 = np.dtype("float16"), np.dtype("float32")
+_FLOAT16, _FLOAT32, _INT64 = np.dtype("float16"), np.dtype("float32"), np.dtype("int64")
 # Operands that keep their type when the operator runs in FP16.
 _FLOAT32_OPERANDS = {"Resize": (1, 2)}
 
@@ -179,7 +179,10 @@ class _ModelWriter:
 
 
 def to_onnx(
-    stage: StageGraph, store_weight: Callable[[Value], str], half: bool = False, probes: Collection[Value] = ()
+    stage: StageGraph,
+    store_weight: Callable[[Value], str],
+    half: bool = False,
+    probes: Mapping[Value, int | None] | None = None,
 ) -> bytes:
     """The stage as a model. FP16 casts the same stored weights. Each probe adds its least and greatest as outputs."""
     writer = _ModelWriter(store_weight)
@@ -191,9 +194,15 @@ def to_onnx(
 
     def probe(values: Iterable[Value]) -> None:
         for value in values:
-            for op_type in ("ReduceMin", "ReduceMax") if value in probes else ():
+            if not probes or value not in probes:
+                continue
+            source = writer.stored(value)
+            if (axis := probes[value]) is not None:
+                axes = writer.read(Value((1,), _INT64, np.array([axis], _INT64)), _INT64)
+                writer.add("ReduceMax", [source, axes], [source := f"{source}_greatest"])
+            for op_type in ("ReduceMin", "ReduceMax"):
                 probe_outputs.append(onnx_nodes.value_info(f"probe{len(probe_outputs)}", (), value.dtype))
-                writer.add(op_type, [writer.stored(value)], [probe_outputs[-1].name], keepdims=0)
+                writer.add(op_type, [source], [probe_outputs[-1].name], keepdims=0)
 
     for position, value in enumerate(stage.inputs + stage.weights):
         dtype = typed(value, value in stage.half_ports)
