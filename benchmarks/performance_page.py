@@ -28,7 +28,11 @@ Each figure is that of the worst budget. Its hardware and command are in the sec
 _RACES = """## Races
 
 An entrant's column is its time over edgerun's on the same frames, so above 1 edgerun is faster. The floor is the
-route's arithmetic at the rate of a large matrix product on the same device."""
+route's arithmetic at the rate of a large matrix product on the same device. That rate is measured once, after the
+race, so on a shared machine the floor can come out too high.
+
+edgerun's own time a step grows with the model, while its share of the frame falls. An open gate's result is copied back
+over its input, since an engine's outputs may not overlap its inputs, and that copy grows with the activations."""
 
 _VERBS = """## Verbs and the Python API
 

@@ -17,14 +17,15 @@ from edgerun.bench.distribution import distribution, frames_needed, unsupported_
 from edgerun.bench.stages import step_runs
 from edgerun.plan import Run
 
-_PRODUCTS = 10
+_PRODUCTS = 100
 
 
 def peak_gflops_per_s(track: Track) -> float:
-    """The best of a few large matrix products, in the race's precision."""
+    """The best of many large matrix products, in the race's precision."""
     side, dtype = 8192 if track.on_gpu else 1024, torch.float16 if track.half and track.on_gpu else torch.float32
     matrix, times_s = torch.randn(side, side, dtype=dtype, device=track.device), []
     torch.set_num_threads(max(thread_counts(track)))
+    settle()
     for _ in range(_PRODUCTS):
         began_s = time.perf_counter()
         (matrix @ matrix)[0, 0].item()

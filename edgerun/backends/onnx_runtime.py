@@ -139,4 +139,5 @@ class OnnxRuntimeEngine(Engine):
         shrink = ort.RunOptions()
         shrink.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
         session = _session(empty_stage_file(), _sharing_scratch(_options(threaded=False)))
-        session.run(None, {"in0": np.array(True)}, shrink)
+        with suppress(Exception):  # the application's own allocator may be no arena
+            session.run(None, {"in0": np.array(True)}, shrink)

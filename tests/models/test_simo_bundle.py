@@ -47,6 +47,11 @@ def runtime(bundle):
         yield runtime
 
 
+def test_every_stage_is_accurate_in_fp16(bundle):
+    with edgerun.load(bundle, engine="torch", precision="fp16", device="cpu") as half:
+        assert [str(stage) for stage in verify(half).stages if not stage.passed] == []
+
+
 def test_every_presence_pattern_of_three_vehicles_in_any_order(model, scenes, runtime):
     frames = [
         with_sensors(frame_inputs(scenes[index % 3], model.config), [*flags[:3], 0, 0], [*flags[3:], 0, 0])

@@ -19,6 +19,7 @@ from edgerun.models.swan.model import Swan
 from edgerun.models.swan.picture import draw_animation, draw_picture
 from edgerun.models.swan.sources import frame_inputs, open_frames
 from edgerun.plan import If, walk
+from edgerun.runtime.verify import verify
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +69,16 @@ def test_the_bundle_equals_eager_pytorch_and_keeps_its_level(model, runtime, sam
 def test_the_layers_and_nothing_else_are_optional(runtime):
     optional = {step.name for step in walk(runtime.workspace.plan.steps) if isinstance(step, If) and step.optional}
     assert optional == set(LAYER_NAMES)
+
+
+def test_fp16_passes_verify_and_scores_as_fp32_does(model, bundle, runtime, samples):
+    tallies = [Tally(model.config, "swan", "clean", 16) for _ in range(2)]
+    with edgerun.load(bundle, engine="torch", precision="fp16", device="cpu") as half:
+        assert verify(half).problem is None
+        for sample in samples[:12]:
+            for tally, each in zip(tallies, (runtime, half), strict=True):
+                tally.add(sample, each.run(frame_inputs(sample)).outputs)
+    assert tallies[1].row().score == pytest.approx(tallies[0].row().score, abs=0.02)
 
 
 def test_it_finds_objects_in_unseen_scenes(model, runtime, samples):
