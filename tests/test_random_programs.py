@@ -6,7 +6,7 @@ from programs import RandomModule, random_frames, random_onnx_model
 
 import edgerun
 from edgerun.compiler import to_onnx
-from edgerun.plan import Run, walk
+from edgerun.plan import Copy, Run, walk
 
 
 def check_every_executor(bundle, oracle, frames, gpu):
@@ -56,5 +56,10 @@ def test_onnx_models_equal_stock_onnx_runtime(seed, export, simulated_gpu):
                 first, second = sorted([written, other], key=space.address)
                 assert space.address(first) + space.size_bytes(first) <= space.address(second)
             assert written not in run.inputs
-    if len(set(space.schedule.lanes)) > 1:
-        assert len(simulated_gpu.orders) > 1
+    # Work that the schedule leaves unordered stays so in the graph. Copies and set-up steps may have left it.
+    before, work = [], set()
+    for position, (step, waits_for) in enumerate(zip(space.plan.steps, space.schedule.waits_for, strict=True)):
+        before.append(set(waits_for).union(*(before[earlier] for earlier in waits_for)))
+        if position >= space.plan.setup_step_count and not isinstance(step, Copy):
+            assert work <= before[-1] or len(simulated_gpu.orders) > 1
+            work.add(position)

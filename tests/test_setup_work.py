@@ -98,3 +98,15 @@ def test_rows_under_a_capacity_and_an_input_that_is_never_given(export):
             frame = runtime.run({"x": np.zeros(2, "f"), "marks": np.array(marks, "f"), "on": False})
             assert frame.outputs["output"].tolist() == [6 / len(marks)] * 2
         assert runtime.workspace.plan.setup_step_count == 1
+
+
+def test_work_on_a_large_fill_moves_only_where_the_set_up_needs_it(export):
+    def filled(x, lens):
+        wide = torch.ones(()).expand(20_000, 8)
+        return x + (LAYER(wide) * lens).sum(0) + (wide.cos() * x).sum(0)
+
+    inputs = {"x": floats(8), "lens": floats(8, seed=1)}
+    with edgerun.load(export(filled, inputs, persistent=["lens"]), device="cpu") as runtime:
+        plan = runtime.workspace.plan
+        assert [plan.tensors[name].shape for run in plan.setup_steps for name in run.outputs] == [(8,)]
+        assert_same(runtime.run(inputs).outputs, eager(filled, inputs), 1e-3)
