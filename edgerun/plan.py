@@ -51,6 +51,11 @@ class Kernel:
         """A scatter with no reduction. Its output may be the very tensor that is its first input."""
         return self.options.get("reduction") == "none"
 
+    @property
+    def adds_rows(self) -> bool:
+        """A scatter that sums. Its updates may be half, though its table may not."""
+        return self.options.get("reduction") == "add"
+
 
 @dataclass(frozen=True)
 class Stage:

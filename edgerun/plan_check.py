@@ -119,6 +119,7 @@ def _fits_kernel(stage: Stage) -> bool:
     overwrites = options == {"reduction": "none"} and len(outputs) == 1 and item_bytes > 1
     reduces = computes and options.get("reduction") in ("add", "mul", "max", "min")
     rows, table = inputs[-1].shape[:1], () if "fill_bits" in options else (result,)
+    updates = replace(result, half=inputs[-1].half) if stage.kernel.adds_rows else result
     return (
         (overwrites or reduces)
         and options.keys() <= {"reduction", "fill_bits"}
@@ -126,7 +127,7 @@ def _fits_kernel(stage: Stage) -> bool:
         and 0 <= fill_bits < 1 << 8 * item_bytes
         and len(result.shape) == 2
         and len(rows) == 1
-        and inputs == (*table, Tensor((*rows, 1), "int64"), replace(result, shape=(*rows, result.shape[1])))
+        and inputs == (*table, Tensor((*rows, 1), "int64"), replace(updates, shape=(*rows, result.shape[1])))
     )
 
 

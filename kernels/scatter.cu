@@ -39,6 +39,21 @@ SCATTERS(float32)
 SCATTERS(int32)
 SCATTERS(int64)
 
+// FP16's bits stand in FP32's places, and the product moves the exponent's bias.
+__device__ float32 widened(unsigned short half) {
+    union { unsigned int bits; float32 number; } value;
+    value.bits = (half & 0x7fffu) << 13;
+    if ((half & 0x7c00u) == 0x7c00u) value.bits |= 0x7f800000u;
+    else value.number *= 0x1p112f;
+    value.bits |= (half & 0x8000u) << 16;
+    return value.number;
+}
+
+// Features come from FP16 layers, and are summed in FP32.
+KERNEL scatter_add_float16(float32 *table, const int64 *rows, const unsigned short *updates, int64 width, int64 count) {
+    FOR_EACH(i, count) reduce_into(Reduce_add(), table + rows[i / width] * width + i % width, widened(updates[i]));
+}
+
 // With no reduction only the size of a number matters.
 #define OVERWRITE(bytes, T)                                                                                \
     KERNEL overwrite_##bytes##_bytes(T *table, const int64 *rows, const T *updates, int64 width, int64 count) { \

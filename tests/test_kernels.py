@@ -1,10 +1,13 @@
+from contextlib import closing
+
 import numpy as np
 import pytest
-from helpers import assert_same, stock_onnx_runtime
+import torch
+from helpers import assert_same, eager, floats, stock_onnx_runtime
 from kernel_cases import KERNEL_CASES
 
 import edgerun
-from edgerun.devices import kernels
+from edgerun.devices import kernels, open_gpu
 from edgerun.nn import pruned
 
 
@@ -38,3 +41,27 @@ def test_emulated_compaction_over_several_tiles(export, simulated_gpu):
         for keep in (x > 0, x < 0, x == 5000, x % 3 == 0, x <= 2048):
             expected = np.pad(x[keep], (0, (~keep).sum()))
             np.testing.assert_array_equal(runtime.run({"x": x, "keep": keep}).outputs["output"], expected)
+
+
+def test_fp16_features_are_summed_in_fp32_by_the_emulated_kernel(export, simulated_gpu):
+    layer = torch.nn.Linear(320, 320).requires_grad_(False)
+
+    def model(x, slot):
+        return layer(torch.zeros(4, 320).index_add(0, slot, layer(x + 9).abs()) / 1500)
+
+    inputs = {"x": floats(3000, 320), "slot": np.arange(3000) % 2}
+    with edgerun.load(export(model, inputs)) as runtime:
+        (stage,) = (stage for stage in runtime.workspace.plan.stages.values() if stage.kernel)
+        assert (stage.inputs[-1].half, stage.outputs[0].half) == (True, False)
+        assert_same(runtime.run(inputs).outputs, eager(model, inputs), 2e-3)
+
+
+def test_the_emulated_kernel_widens_every_fp16_number(simulated_gpu):
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    table, rows = np.zeros(len(halves), np.float32), np.zeros(1, np.int64)
+    addresses = (array.ctypes.data for array in (table, rows, halves))
+    with closing(open_gpu()) as gpu, gpu.active():
+        gpu.load_kernels(kernels.compile_cubin(gpu.architecture, True))
+        gpu.launcher(kernels.Launch("scatter_add_float16", 2, (*addresses, len(halves), len(halves))))()
+        gpu.synchronize()
+    np.testing.assert_array_equal(table, halves.astype(np.float32))

@@ -110,9 +110,11 @@ def place_half(cut: Cut, peaks: Mapping[Value, float]) -> set[str]:
     while changed:
         changed = False
         for stage in stages:
-            takes_half = not stage.kernel or overwrites_rows(stage.ops[-1])
-            half_inputs = {port for port in stage.inputs if (stage, port) not in single and takes_half}
-            stage.half_ops, half_values = _spread_forwards(stage, half_inputs, rough[stage], pinned[stage])
+            half_inputs = {port for port in stage.inputs if (stage, port) not in single and port.dtype == "float32"}
+            if (kernel := stage.kernel) and not kernel.overwrites_rows:
+                half_values = half_inputs & {stage.inputs[-1]} if kernel.adds_rows else set()
+            else:
+                stage.half_ops, half_values = _spread_forwards(stage, half_inputs, rough[stage], pinned[stage])
             half_values.update(filter(_is_plain_fill, stage.outputs))
             ports = stage.inputs + stage.outputs
             stage.half_ports = {port for port in ports if port in half_values and (stage, port) not in single}
@@ -181,7 +183,7 @@ def _spread_forwards(
     stage: StageGraph, half_inputs: set[Value], rough: set[Value], pinned: set[Op]
 ) -> tuple[set[Op], set[Value]]:
     half_ops: set[Op] = set()
-    half_values = {value for value in half_inputs if value.dtype == "float32"}
+    half_values = set(half_inputs)
     for op in stage.ops:
         moves_much = op.type in _MOVES and op.operands[0] in rough and op.outputs[0].size >= _LARGE_ELEMENTS
         starts = _starts_half(op) or moves_much

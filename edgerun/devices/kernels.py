@@ -101,7 +101,7 @@ def stage_launches(
             start = [fill(outputs[0], table.size_bytes(), int(options["fill_bits"]) * repeats)]
         else:
             start = [] if outputs[0] == inputs[0] else [copy(outputs[0], inputs[0], table.size_bytes(precision))]
-        kernel = f"scatter_{options['reduction']}_{table.dtype}"
+        kernel = f"scatter_{options['reduction']}_{updates.numpy_dtype(precision)}"
         if stage.kernel.overwrites_rows:
             kernel = f"overwrite_{table.numpy_dtype(precision).itemsize}_bytes"
         return [*start, _elementwise(kernel, math.prod(updates.shape), outputs[0], *inputs[-2:], table.shape[1])]
