@@ -6,7 +6,7 @@ index, divisor and output to the nearest reduction.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from edgerun.compiler import ranges
 from edgerun.compiler.cut import Cut
@@ -81,44 +81,55 @@ def place_half(cut: Cut, peaks: Mapping[Value, float]) -> set[str]:
         return grew
 
     stages = cut.stages.values()
+
+    def grow(places: set[Place], ports_of: Callable[[StageGraph], list[Value]]) -> None:
+        """Add each stage's ports, round after round, until a round adds none."""
+        changed = True
+        while changed:
+            changed = False
+            for stage in stages:
+                changed |= spread(places, [(stage, port) for port in ports_of(stage)])
+
+    def float_inputs(stage: StageGraph, left_out: set[Place]) -> set[Value]:
+        return {port for port in stage.inputs if (stage, port) not in left_out and port.dtype == "float32"}
+
     exact: set[Place] = set()  # on the way to a decision or an output
-    spread(exact, [output.tensor for output in cut.outputs.values()])
     pinned = {stage: ranges.out_of_range(stage, peaks) for stage in stages}
-    changed = True
-    while changed:
-        changed = False
-        for stage in stages:
-            wanted = _pin_backwards(stage, {port for port in stage.outputs if (stage, port) in exact}, pinned[stage])
-            changed |= spread(exact, [(stage, port) for port in stage.inputs if port in wanted])
+
+    def exact_inputs(stage: StageGraph) -> list[Value]:
+        wanted = _pin_backwards(stage, {port for port in stage.outputs if (stage, port) in exact}, pinned[stage])
+        return [port for port in stage.inputs if port in wanted]
+
+    spread(exact, [output.tensor for output in cut.outputs.values()])
+    grow(exact, exact_inputs)
 
     fine: set[Place] = set()  # may hold more than FP16's digits, as a raw input does
-    spread(fine, cut.inputs.values())
     rough: dict[StageGraph, set[Value]] = {}
-    changed = True
-    while changed:
-        changed = False
-        for stage in stages:
-            rough_inputs = {port for port in stage.inputs if (stage, port) not in fine and port.dtype == "float32"}
-            rough[stage] = _rough_values(stage, rough_inputs, pinned[stage])
-            rough[stage].update(filter(_is_plain_fill, stage.outputs))
-            changed |= spread(fine, [(stage, port) for port in stage.outputs if port not in rough[stage]])
+
+    def fine_outputs(stage: StageGraph) -> list[Value]:
+        rough[stage] = _rough_values(stage, float_inputs(stage, fine), pinned[stage])
+        rough[stage].update(filter(_is_plain_fill, stage.outputs))
+        return [port for port in stage.outputs if port not in rough[stage]]
+
+    spread(fine, cut.inputs.values())
+    grow(fine, fine_outputs)
 
     single = set(exact)
+
+    def single_ports(stage: StageGraph) -> list[Value]:
+        half_inputs = float_inputs(stage, single)
+        if (kernel := stage.kernel) and not kernel.overwrites_rows:
+            half_values = half_inputs & {stage.inputs[-1]} if kernel.adds_rows else set()
+        else:
+            stage.half_ops, half_values = _spread_forwards(stage, half_inputs, rough[stage], pinned[stage])
+        half_values.update(filter(_is_plain_fill, stage.outputs))
+        ports = stage.inputs + stage.outputs
+        stage.half_ports = {port for port in ports if port in half_values and (stage, port) not in single}
+        return [port for port in ports if port not in half_values]
+
     unfit = [name for name, array in cut.constants.items() if not ranges.constant_fits(array)]
     spread(single, [*cut.inputs.values(), *unfit])
-    changed = True
-    while changed:
-        changed = False
-        for stage in stages:
-            half_inputs = {port for port in stage.inputs if (stage, port) not in single and port.dtype == "float32"}
-            if (kernel := stage.kernel) and not kernel.overwrites_rows:
-                half_values = half_inputs & {stage.inputs[-1]} if kernel.adds_rows else set()
-            else:
-                stage.half_ops, half_values = _spread_forwards(stage, half_inputs, rough[stage], pinned[stage])
-            half_values.update(filter(_is_plain_fill, stage.outputs))
-            ports = stage.inputs + stage.outputs
-            stage.half_ports = {port for port in ports if port in half_values and (stage, port) not in single}
-            changed |= spread(single, [(stage, port) for port in ports if port not in half_values])
+    grow(single, single_ports)
     half_weights = settle_precision(stages)
     single.update(name for weight, name in cut.shared_weights.items() if weight not in half_weights)
     single.difference_update(cut.shared_weights[weight] for weight in half_weights)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import or_
 
 from edgerun.devices import kernels
 from edgerun.devices.graph_nodes import (
@@ -51,7 +53,7 @@ class _Graph:
         self._writers: dict[str | int, int] = {}  # by tensor or by a route word's address, the last node to write it
 
     def add(self, action: Action, after: After) -> After:
-        self._ancestors.append(self._mask(after) | 1 << len(self.nodes))
+        self._ancestors.append(reduce(or_, (self._ancestors[node] for node in after), 1 << len(self.nodes)))
         self.nodes.append(Node(action, after))
         return (len(self.nodes) - 1,)
 
@@ -139,12 +141,6 @@ class _Graph:
     def _follows(self, node: int, others: After) -> bool:
         """Whether each of `others` is `node` or ends before it."""
         return all(self._ancestors[node] >> other & 1 for other in others)
-
-    def _mask(self, nodes: After) -> int:
-        mask = 0
-        for node in nodes:
-            mask |= self._ancestors[node]
-        return mask
 
     def _choice(self, arm: If) -> int:
         return self._space.word_address(self._space.routes.extra_word(arm))
