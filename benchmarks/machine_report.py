@@ -2,19 +2,19 @@
 
 import json
 import os
-import platform
-import re
 from pathlib import Path
 from typing import Any
 
+from edgerun.bench.machine import describe_machine
+
 
 def publish(figures: dict[str, Any], output: Path | None) -> None:
-    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    described = describe_machine()
     machine = {
-        "cpu": cpu[1] if cpu else platform.machine(),
-        "cores": len(os.sched_getaffinity(0)),
+        "cpu": described["cpu"],
+        "cores": described["cores"],
         "load_average": round(os.getloadavg()[0], 1),
-        "python": platform.python_version(),
+        "python": described["versions"]["python"],
     }
     text = json.dumps({**machine, **figures}, indent=1)
     print(text)

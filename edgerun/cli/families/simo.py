@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import statistics
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from edgerun.cli.common import progress_bar
 from edgerun.cli.families import EvalRequest, ExportRequest, Report
+from edgerun.cli.families.legs import leg_columns, leg_rows
 from edgerun.models.data.sample import spread_evenly
 from edgerun.models.settings import among
 from edgerun.models.simo import exporting
@@ -35,13 +35,6 @@ _SCORE_COLUMNS = {
     "AP@50, unconnected": ("unconnected", ".3f"),
     "Encoders": ("layers", ".1f"),
     "GFLOPs": ("gflops", ".3g"),
-}
-_LEG_COLUMNS = {
-    "Leg": ("leg", ""),
-    "Budget": ("budget", ""),
-    "Encoders": ("layers", ""),
-    "MFLOPs": ("mflops", ""),
-    "Median ms": ("latency_ms", ""),
 }
 
 _log = logging.getLogger("edgerun")
@@ -91,17 +84,6 @@ def demo(animated: bool, seed: int, engine: str) -> tuple[bytes, Report]:
         _log.info("exporting simo-tiny")
         exporting.export_simo(model, bundle, progress=progress_bar)
         moments = drive(bundle, model.config, seed, engine)
-    legs = []
-    for leg in LEGS:
-        own = [moment for moment in moments if moment.leg == leg]
-        legs.append(
-            {
-                "leg": leg.title,
-                "budget": leg.budget,
-                "layers": round(statistics.fmean(moment.ran.sum() for moment in own), 1),
-                "mflops": round(1e3 * statistics.fmean(moment.gflops for moment in own)),
-                "latency_ms": round(statistics.median(moment.latency_ms for moment in own), 2),
-            }
-        )
+    legs = leg_rows(LEGS, moments)
     draw = draw_animation if animated else draw_picture
-    return draw(moments, model.config), Report({"legs": legs}, "", _LEG_COLUMNS, legs)
+    return draw(moments, model.config), Report({"legs": legs}, "", leg_columns("Encoders"), legs)

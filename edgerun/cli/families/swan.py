@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import statistics
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from edgerun.cli.common import progress_bar
 from edgerun.cli.families import EvalRequest, ExportRequest, Report
+from edgerun.cli.families.legs import leg_columns, leg_rows
 from edgerun.cli.frame_files import read_archive
 from edgerun.errors import InputError
 from edgerun.models.data.corruptions import CONDITIONS
@@ -34,13 +34,6 @@ _SCORE_COLUMNS = {
     "Of them LiDAR": ("lidar_layers", ".1f"),
     "Tokens kept": ("kept_tokens", ".0%"),
     "GFLOPs": ("gflops", ".3g"),
-}
-_LEG_COLUMNS = {
-    "Leg": ("leg", ""),
-    "Budget": ("budget", ""),
-    "Layers": ("layers", ""),
-    "MFLOPs": ("mflops", ""),
-    "Median ms": ("latency_ms", ""),
 }
 
 _log = logging.getLogger("edgerun")
@@ -106,17 +99,6 @@ def demo(animated: bool, seed: int, engine: str) -> tuple[bytes, Report]:
     misses = sum(frame.latency_ms > governed.deadline_ms for frame in governed.frames)
     governor = {"deadline_ms": round(governed.deadline_ms, 1), "frames": len(governed.frames), "misses": misses}
 
-    legs = []
-    for leg in LEGS:
-        own = [moment for moment in moments if moment.leg == leg]
-        legs.append(
-            {
-                "leg": leg.title,
-                "budget": leg.budget,
-                "layers": round(statistics.fmean(moment.ran.sum() for moment in own), 1),
-                "mflops": round(1e3 * statistics.fmean(moment.gflops for moment in own)),
-                "latency_ms": round(statistics.median(moment.latency_ms for moment in own), 2),
-            }
-        )
+    legs = leg_rows(LEGS, moments)
     footer = "Under the governor, {misses} of {frames} frames missed a deadline of {deadline_ms} ms.".format(**governor)
-    return picture, Report({"legs": legs, "governor": governor}, "", _LEG_COLUMNS, legs, [footer])
+    return picture, Report({"legs": legs, "governor": governor}, "", leg_columns("Layers"), legs, [footer])
