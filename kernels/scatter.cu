@@ -1,13 +1,15 @@
 // table[rows[i]] = reduce(table[rows[i]], updates[i]), for rows of `width` numbers. Export has clamped the rows.
 // Float sums arrive in any order, so their last bits may differ from run to run.
 
+#define SPAN_ROWS 16
+
 template <typename T> struct Word { typedef unsigned int Bits; };
 template <> struct Word<int64> { typedef unsigned long long Bits; };
 
 struct Reduce_mul { template <typename T> __device__ static T of(T a, T b) { return a * b; } };
 struct Reduce_max { template <typename T> __device__ static T of(T a, T b) { return b > a || b != b ? b : a; } };
 struct Reduce_min { template <typename T> __device__ static T of(T a, T b) { return b < a || b != b ? b : a; } };
-struct Reduce_add {};
+struct Reduce_add { template <typename T> __device__ static T of(T a, T b) { return a + b; } };
 
 template <typename Reduce, typename T> __device__ void reduce_into(Reduce, T *target, T update) {
     typedef typename Word<T>::Bits Bits;
@@ -22,22 +24,14 @@ template <typename Reduce, typename T> __device__ void reduce_into(Reduce, T *ta
     }
 }
 
-// Zeros are skipped: padding points all land on one spare row, where their atomics would queue.
+// Zeros, as masked rows hold, need no atomic.
 __device__ void reduce_into(Reduce_add, float32 *target, float32 update) { if (update != 0) atomicAdd(target, update); }
 __device__ void reduce_into(Reduce_add, int32 *target, int32 update) { if (update != 0) atomicAdd(target, update); }
 __device__ void reduce_into(Reduce_add, int64 *target, int64 update) {
     if (update != 0) atomicAdd((unsigned long long *)target, (unsigned long long)update);
 }
 
-#define SCATTER(reduction, T)                                                                              \
-    KERNEL scatter_##reduction##_##T(T *table, const int64 *rows, const T *updates, int64 width, int64 count) { \
-        FOR_EACH(i, count) reduce_into(Reduce_##reduction(), table + rows[i / width] * width + i % width, updates[i]); \
-    }
-#define SCATTERS(T) SCATTER(add, T) SCATTER(mul, T) SCATTER(max, T) SCATTER(min, T)
-
-SCATTERS(float32)
-SCATTERS(int32)
-SCATTERS(int64)
+template <typename T> __device__ T widened(T number) { return number; }
 
 // FP16's bits stand in FP32's places, and the product moves the exponent's bias.
 __device__ float32 widened(unsigned short half) {
@@ -49,10 +43,35 @@ __device__ float32 widened(unsigned short half) {
     return value.number;
 }
 
-// Features come from FP16 layers, and are summed in FP32.
-KERNEL scatter_add_float16(float32 *table, const int64 *rows, const unsigned short *updates, int64 width, int64 count) {
-    FOR_EACH(i, count) reduce_into(Reduce_add(), table + rows[i / width] * width + i % width, widened(updates[i]));
+// A thread takes one column of a span of updates, and joins neighbours that go to one row before it sends them.
+// A cloud's padding all goes to one spare row, where an atomic for each point would queue.
+template <typename Reduce, typename T, typename Update>
+__device__ void scatter(T *table, const int64 *rows, const Update *updates, int64 width, int64 length, int64 count) {
+    FOR_EACH(i, count) {
+        int64 span = i / width, column = i - span * width, first = span * SPAN_ROWS, row = rows[first];
+        T joined = widened(updates[first * width + column]);
+        for (int64 next = first + 1; next < first + SPAN_ROWS && next < length; ++next) {
+            int64 next_row = rows[next];
+            T update = widened(updates[next * width + column]);
+            if (next_row != row) reduce_into(Reduce(), table + row * width + column, joined);
+            joined = next_row == row ? Reduce::of(joined, update) : update;
+            row = next_row;
+        }
+        reduce_into(Reduce(), table + row * width + column, joined);
+    }
 }
+
+#define SCATTER(reduction, name, T, Update)                                                              \
+    KERNEL scatter_##reduction##_##name(                                                                 \
+        T *table, const int64 *rows, const Update *updates, int64 width, int64 length, int64 count) {    \
+        scatter<Reduce_##reduction>(table, rows, updates, width, length, count);                         \
+    }
+#define SCATTERS(T) SCATTER(add, T, T, T) SCATTER(mul, T, T, T) SCATTER(max, T, T, T) SCATTER(min, T, T, T)
+
+SCATTERS(float32)
+SCATTERS(int32)
+SCATTERS(int64)
+SCATTER(add, float16, float32, unsigned short)  // features come from FP16 layers, and are summed in FP32
 
 // With no reduction only the size of a number matters.
 #define OVERWRITE(bytes, T)                                                                                \

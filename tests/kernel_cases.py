@@ -24,6 +24,8 @@ def _scatter(dtype, reduction, form):
     body = f'y = ScatterND <reduction = "{reduction}"> (x, i, u)'
     if form == "filled":
         table, weights = "", {"x": np.full_like(inputs.pop("x"), -2)}
+    elif form == "sorted":
+        inputs["i"] = np.sort(rows % 3, 0)
     elif form == "broadcast":
         weights, body = (
             {"s": np.array([40, 5])},
@@ -47,6 +49,7 @@ KERNEL_CASES = {
         for dtype, form in (
             ("float32", "rows"),
             ("float32", "filled"),
+            ("int64", "sorted"),
             ("int32", "broadcast"),
             ("int64", "elements"),
             ("int64", "filled"),

@@ -1,3 +1,4 @@
+import ctypes
 from contextlib import closing
 
 import numpy as np
@@ -56,12 +57,24 @@ def test_fp16_features_are_summed_in_fp32_by_the_emulated_kernel(export, simulat
         assert_same(runtime.run(inputs).outputs, eager(model, inputs), 2e-3)
 
 
+def test_padding_that_goes_to_one_row_takes_few_emulated_atomics(export, simulated_gpu):
+    def model(x, slot):
+        return torch.zeros(101, 3).index_add(0, slot, x)
+
+    inputs = {"x": floats(1700, 3), "slot": np.minimum(np.arange(1700), 100)}
+    atomic_adds = ctypes.c_longlong.in_dll(simulated_gpu.library.dll, "atomic_adds")
+    with edgerun.load(export(model, inputs)) as runtime:
+        atomic_adds.value = 0
+        assert_same(runtime.run(inputs).outputs, eager(model, inputs))
+    assert atomic_adds.value == 3 * (100 + 101)  # the real points, and each span of 16 that holds padding
+
+
 def test_the_emulated_kernel_widens_every_fp16_number(simulated_gpu):
     halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     table, rows = np.zeros(len(halves), np.float32), np.zeros(1, np.int64)
     addresses = (array.ctypes.data for array in (table, rows, halves))
     with closing(open_gpu()) as gpu, gpu.active():
         gpu.load_kernels(kernels.compile_cubin(gpu.architecture, True))
-        gpu.launcher(kernels.Launch("scatter_add_float16", 2, (*addresses, len(halves), len(halves))))()
+        gpu.launcher(kernels.Launch("scatter_add_float16", 2, (*addresses, len(halves), 1, len(halves))))()
         gpu.synchronize()
     np.testing.assert_array_equal(table, halves.astype(np.float32))

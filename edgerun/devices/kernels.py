@@ -9,10 +9,11 @@ from typing import Any
 from edgerun.errors import EngineError, first_line
 from edgerun.plan import Precision, Stage
 
-# These three mirror the sources.
+# These four mirror the sources.
 BLOCK_THREADS = 256
 _TILE_ITEMS = 2048
 _CHUNK_BYTES = 16
+_SPAN_ROWS = 16
 _MAX_BLOCKS = 4096  # elementwise kernels stride over the rest
 
 _SOURCE_FOLDER = Path(__file__).parent.parent / "kernels"
@@ -101,10 +102,12 @@ def stage_launches(
             start = [fill(outputs[0], table.size_bytes(), int(options["fill_bits"]) * repeats)]
         else:
             start = [] if outputs[0] == inputs[0] else [copy(outputs[0], inputs[0], table.size_bytes(precision))]
-        kernel = f"scatter_{options['reduction']}_{updates.numpy_dtype(precision)}"
+        (length, width), addresses = updates.shape, (outputs[0], *inputs[-2:])
         if stage.kernel.overwrites_rows:
             kernel = f"overwrite_{table.numpy_dtype(precision).itemsize}_bytes"
-        return [*start, _elementwise(kernel, math.prod(updates.shape), outputs[0], *inputs[-2:], table.shape[1])]
+            return [*start, _elementwise(kernel, length * width, *addresses, width)]
+        kernel = f"scatter_{options['reduction']}_{updates.numpy_dtype(precision)}"
+        return [*start, _elementwise(kernel, math.ceil(length / _SPAN_ROWS) * width, *addresses, width, length)]
 
     length, stride, tile_count = _lines(stage)
     dtype, line = stage.inputs[0].dtype, (length, stride, int(options.get("reverse", 0)))

@@ -13,14 +13,14 @@
 static struct { unsigned x; } threadIdx, blockIdx, gridDim;
 static ucontext_t scheduler, *running;
 static bool waited;
-extern "C" { long long simulated_clock_ns; }
+extern "C" { long long simulated_clock_ns, atomic_adds; }
 static long long clock_ns() { return simulated_clock_ns; }
 
 static void __syncthreads() {
     waited = true;
     swapcontext(running, &scheduler);
 }
-template <typename T> static T atomicAdd(T *target, T value) { return (*target += value) - value; }
+template <typename T> static T atomicAdd(T *target, T value) { return ++atomic_adds, (*target += value) - value; }
 template <typename T> static T atomicCAS(T *target, T expected, T value) {
     T found = *target;
     if (found == expected) *target = value;
