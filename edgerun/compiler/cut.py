@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from edgerun.compiler import grouping
+from edgerun.compiler import copy_back, grouping
 from edgerun.compiler.coalesce import UNDEFINED, coalesce
 from edgerun.compiler.dead_code import blocks_of, remove_dead_code, sources
 from edgerun.compiler.hoist import hoist_shared_work
@@ -46,33 +46,26 @@ def cut(program: Program, persistent: Collection[str]) -> Cut:
     for block in (setup, main):
         _give_storage(block)
 
-    cutter = _Cutter(Block(setup.items + main.items, main.results))
-    inputs = {name: cutter.tensor(value) for name, value in program.inputs.items()}
-    setup_steps = cutter.block(setup, "setup")
-    steps = setup_steps + cutter.block(main, "main")
-    results = [cutter.new_tensor(value) for value in main.results]
-    steps += [Copy(cutter.tensor(value), result) for value, result in zip(main.results, results, strict=True)]
-
-    read_only = {*inputs.values(), *cutter.constants, *(tensor for step in setup_steps for tensor in writes(step))}
-    in_place = {name for name, stage in cutter.stages.items() if grouping.overwrites_rows(stage.ops[-1])}
-    merged, home = coalesce(steps, results, read_only, cutter.preferred, in_place)
+    cutter = _Cutter(program, setup, main, tails=set())
+    if tails := copy_back.tail_ops(cutter.steps, cutter.graphs):
+        cutter = _Cutter(program, setup, main, tails)
     weights = {weight: cutter.new_constant(weight) for weight in share_weights(cutter.stages.values())}
     by_stage = {name: [weights[weight] for weight in stage.weights] for name, stage in cutter.stages.items()}
-    merged = _with_weights(merged, by_stage)
-    used = {*inputs.values(), *(tensor for step in walk(merged) for tensor in (*reads(step), *writes(step)))}
+    steps = _with_weights(cutter.steps, by_stage)
+    used = {*cutter.inputs.values(), *(tensor for step in walk(steps) for tensor in (*reads(step), *writes(step)))}
     return Cut(
         {name: tensor for name, tensor in cutter.tensors.items() if name in used},
         cutter.stages,
-        merged,
-        inputs,
+        steps,
+        cutter.inputs,
         {
-            name: Output(home(result), value.shape)
-            for (name, value), result in zip(program.outputs.items(), results, strict=False)
+            name: Output(result, value.shape)
+            for (name, value), result in zip(program.outputs.items(), cutter.results, strict=False)
         },
         cutter.constants,
         weights,
-        home(results[-1]) if program.status else None,
-        len(setup_steps),
+        cutter.results[-1] if program.status else None,
+        cutter.setup_step_count,
     )
 
 
@@ -128,16 +121,30 @@ def _give_storage(block: Block) -> None:
 
 
 class _Cutter:
-    def __init__(self, main: Block) -> None:
+    """Makes the steps, with their needless copies removed. The operators in `tails` run after the rest of a stage."""
+
+    def __init__(self, program: Program, setup: Block, main: Block, tails: set[Op]) -> None:
         self.tensors: dict[str, Tensor] = {}
         self.constants: dict[str, Array] = {}
         self.stages: dict[str, StageGraph] = {}
-        self.preferred: list[Copy] = []  # copies that a skipped branch would pay for
+        self.graphs: dict[str, StageGraph] = {}  # by Run, though equal ones share a stage
+        self._preferred: list[Copy] = []  # copies that a skipped branch would pay for
         self._tensor_names: dict[Value, str] = {}
         self._stage_names: dict[Any, str] = {}
         self._name_counts: Counter[str] = Counter()
-        self._read_counts = Counter(grouping.all_reads(main))
+        self._read_counts = Counter(grouping.all_reads(Block(setup.items + main.items, main.results)))
         self._loop: str | None = None
+        self._tails = tails
+
+        self.inputs = {name: self.tensor(value) for name, value in program.inputs.items()}
+        setup_steps = self.block(setup, "setup")
+        steps = setup_steps + self.block(main, "main")
+        results = [self.new_tensor(value) for value in main.results]
+        steps += _copies([self.tensor(value) for value in main.results], results)
+        read_only = {*self.inputs.values(), *self.constants, *(name for step in setup_steps for name in writes(step))}
+        in_place = {name for name, stage in self.stages.items() if grouping.overwrites_rows(stage.ops[-1])}
+        self.steps, home = coalesce(steps, results, read_only, self._preferred, in_place)
+        self.results, self.setup_step_count = list(map(home, results)), len(setup_steps)
 
     def new_tensor(self, like: Value) -> str:
         name = f"t{len(self.tensors)}"
@@ -159,7 +166,8 @@ class _Cutter:
         steps: list[Step] = []
         for entry in grouping.group(block):
             if isinstance(entry, list):
-                steps.append(self._run(entry, name))
+                parts = [op for op in entry if op not in self._tails], [op for op in entry if op in self._tails]
+                steps += [self._run(part, name) for part in parts if part]
             else:
                 steps += self._branch(entry) if isinstance(entry, Branch) else self._while(entry)
         # Small defaults, such as each gate's clean status, are written first and together.
@@ -180,6 +188,7 @@ class _Cutter:
         self._name_counts[name] += 1
         if self._name_counts[name] > 1:
             name = f"{name}#{self._name_counts[name]}"
+        self.graphs[name] = stage
         shared = self._stage_names.setdefault(stage.identity(), name)
         self.stages.setdefault(shared, stage)
         return Run(name, shared, tuple(map(self.tensor, inputs)), tuple(map(self.tensor, stage.outputs)))
@@ -200,8 +209,8 @@ class _Cutter:
             if passing is None or output in branch.undefined:
                 before.append(Copy(UNDEFINED, target))
             else:
-                self.preferred.append(Copy(self.tensor(results[passing]), target))
-                before.append(self.preferred[-1])
+                self._preferred.append(Copy(self.tensor(results[passing]), target))
+                before.append(self._preferred[-1])
             for side in (0, 1):
                 if side != passing:
                     bodies[side].append(Copy(self.tensor(results[side]), target))
