@@ -9,7 +9,7 @@ from edgerun.models.cameras import pixel_rays, project
 from edgerun.models.detection_loss import paired_loss
 from edgerun.models.layers import MASKED, Attention, grid_points, interleaved_waves, mlp
 from edgerun.models.swan.config import SwanConfig
-from edgerun.models.swan.head import PRIOR_LOGIT, Head, Tokens, as_tokens, key_bias
+from edgerun.models.swan.head import PRIOR_LOGIT, Head, Parts, Tokens, as_tokens, key_bias
 
 RAY_DEPTHS = 64
 BRANCH_WIDTH = 64
@@ -51,7 +51,8 @@ class CmtHead(Head):
 
     def __init__(self, config: SwanConfig) -> None:
         super().__init__(config)
-        width = self.place_width = config.head_width
+        width = config.head_width
+        self.part_widths = (width,)
         self.references = nn.Parameter(torch.rand(config.queries, 3))
         self.ground_code, self.ray_code = mlp(2 * width, width, width), mlp(3 * RAY_DEPTHS, 4 * width, width)
         self.layers = nn.ModuleList(DecoderLayer(width, config.head_heads) for _ in range(config.decoder_layers))
@@ -78,12 +79,17 @@ class CmtHead(Head):
         with torch.no_grad():
             self.cell_codes = self._ground(self.cells)
 
-    def lidar_tokens(self, bev: Tensor) -> Tokens:
-        codes = self._ground(self.cells) if self.cell_codes is None or self.training else self.cell_codes
-        return Tokens(as_tokens(self.bev(bev), len(bev)), codes.expand(len(bev), -1, -1))
+    def lidar_parts(self, bev: Tensor) -> Parts:
+        return (as_tokens(self.bev(bev), len(bev)),)
 
-    def camera_tokens(self, views: Tensor, projections: Tensor) -> Tokens:
-        return Tokens(as_tokens(views, len(projections)), self._rays(projections, self.pixels).flatten(1, 2))
+    def camera_parts(self, views: Tensor, projections: Tensor) -> Parts:
+        return (as_tokens(views, len(projections)),)
+
+    def tokens(self, parts: Parts, projections: Tensor) -> Tokens:
+        """The places follow from the calibration alone. Outside the sensors' gates, a frame need not touch them."""
+        cells = self._ground(self.cells) if self.cell_codes is None or self.training else self.cell_codes
+        rays = self._rays(projections, self.pixels).flatten(1, 2)
+        return Tokens(parts[0], torch.cat([cells.expand(len(projections), -1, -1), rays], 1))
 
     def queries(self, projections: Tensor) -> Tensor:
         return self._locate(self.references.clamp(0, 1)[None], projections)
@@ -140,7 +146,8 @@ class CmtHead(Head):
 
     def _ground(self, xy: Tensor) -> Tensor:
         # The published divisors grow linearly, unlike a transformer's.
-        divisors = 1 + 2 * torch.arange(self.place_width // 2, device=xy.device) / self.place_width
+        width = self.config.head_width
+        divisors = 1 + 2 * torch.arange(width // 2, device=xy.device) / width
         x, y = interleaved_waves(2 * math.pi * xy[..., None] / divisors).unbind(-2)
         codes: Tensor = self.ground_code(torch.cat([y, x], -1))
         return codes

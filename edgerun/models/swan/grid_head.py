@@ -12,7 +12,7 @@ from edgerun.models.boxes import CODE_SIZE
 from edgerun.models.cameras import pixel_rays, project
 from edgerun.models.layers import MASKED, attend, grid_points, mlp
 from edgerun.models.swan.config import SwanConfig
-from edgerun.models.swan.head import PRIOR_LOGIT, Head, Tokens, as_tokens, key_bias
+from edgerun.models.swan.head import PRIOR_LOGIT, Head, Parts, Tokens, as_tokens, key_bias
 
 REACH_CELLS = 0.75
 TYPICAL_DEPTH_M = 10.0
@@ -21,13 +21,13 @@ GEOMETRY = 3
 
 
 class GridHead(Head):
-    place_width = 2
     cells_m: Tensor
     pixels: Tensor
 
     def __init__(self, config: SwanConfig) -> None:
         super().__init__(config)
         width, heads = config.head_width, config.head_heads
+        self.part_widths = (width, 2)
         self.cell_m = config.pillar_m[0] * 2 ** len(config.bev_widths)
         cell_size_m = torch.tensor(config.pillar_m[:2]) * 2 ** len(config.bev_widths)
         cells_m = torch.tensor(config.range_low_m[:2]) + (grid_points(*config.bev_size) + 0.5) * cell_size_m
@@ -47,17 +47,17 @@ class GridHead(Head):
         for pointer in (self.lidar_pointer, self.camera_pointer, self.codes):
             nn.init.zeros_(pointer.weight)
 
-    def lidar_tokens(self, bev: Tensor) -> Tokens:
+    def lidar_parts(self, bev: Tensor) -> Parts:
         features = as_tokens(self.bev(bev), len(bev))
-        return Tokens(features, self.cells_m + self.lidar_pointer(features))
+        return features, self.cells_m + self.lidar_pointer(features)
 
-    def camera_tokens(self, views: Tensor, projections: Tensor) -> Tokens:
+    def camera_parts(self, views: Tensor, projections: Tensor) -> Parts:
         features = as_tokens(views, len(views)).unflatten(0, projections.shape[:2]) + self.row_code
         sideways, log_depth = (0.25 * self.camera_pointer(features)).split(1, -1)
         shift = torch.cat([sideways * self.config.camera_stride, torch.zeros_like(sideways)], -1)
         origin, directions = pixel_rays(projections, self.pixels + shift)
         places_m = origin + directions * TYPICAL_DEPTH_M * log_depth.clamp(-3, 2).exp()
-        return Tokens((features + self.ray_code(directions)).flatten(1, 2), places_m[..., :2].flatten(1, 2))
+        return (features + self.ray_code(directions)).flatten(1, 2), places_m[..., :2].flatten(1, 2)
 
     def queries(self, projections: Tensor) -> Tensor:
         codes: Tensor = self.ground_code(self.cells_m / TYPICAL_DEPTH_M).expand(len(projections), -1, -1)

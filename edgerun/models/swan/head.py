@@ -12,14 +12,16 @@ from edgerun.models.swan.config import SwanConfig
 # Every class starts at a chance of 1%, or the background would swamp the first steps.
 PRIOR_LOGIT = -4.6
 
+Parts = tuple[Tensor, ...]  # each (batch, N, width)
+
 
 class Tokens(NamedTuple):
     features: Tensor  # (batch, N, head_width)
-    places: Tensor  # (batch, N, place_width): where each token is, in the head's own terms
+    places: Tensor  # (batch, N, width): where each token is, in the head's own terms
 
 
 class Head(nn.Module, ABC):
-    place_width: int
+    part_widths: tuple[int, ...]  # of what a sensor's data gives each token
 
     def __init__(self, config: SwanConfig) -> None:
         super().__init__()
@@ -31,12 +33,16 @@ class Head(nn.Module, ABC):
         """Work out once what depends only on the weights, which must not change afterwards."""
 
     @abstractmethod
-    def lidar_tokens(self, bev: Tensor) -> Tokens:
+    def lidar_parts(self, bev: Tensor) -> Parts:
         """One token a cell of the neck's map, in row-major order."""
 
     @abstractmethod
-    def camera_tokens(self, views: Tensor, projections: Tensor) -> Tokens:
+    def camera_parts(self, views: Tensor, projections: Tensor) -> Parts:
         """One token a cell of each view's map (batch * views, width, rows, columns)."""
+
+    def tokens(self, parts: Parts, projections: Tensor) -> Tokens:
+        """From LiDAR's parts and the cameras', joined."""
+        return Tokens(*parts)
 
     @abstractmethod
     def queries(self, projections: Tensor) -> Tensor:

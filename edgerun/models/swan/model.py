@@ -16,7 +16,7 @@ from edgerun.models.swan.config import SwanConfig
 from edgerun.models.swan.controller import Controller, SkipGate
 from edgerun.models.swan.flatformer import BevNeck, FlatFormer
 from edgerun.models.swan.grid_head import GridHead
-from edgerun.models.swan.head import Head, Tokens
+from edgerun.models.swan.head import Head, Parts, Tokens
 from edgerun.models.swan.layer_names import LIDAR_LAYERS
 from edgerun.models.swan.routing import Router
 from edgerun.models.swan.swin import CameraNeck, Swin
@@ -123,25 +123,25 @@ class Swan(BuiltInModel):
             keep = keeper(lambda: pruner(maps.contiguous()).reshape(batch, -1), sensor).float()
             return maps * keep.reshape(len(maps), 1, *maps.shape[2:]), keep
 
-        def lidar() -> tuple[Tokens, Tensor]:
+        def lidar() -> tuple[Parts, Tensor]:
             bev = self.bev_neck(self.flatformer(sensed.pillars, router), sensed.pillars.slots)
             bev, keep = prune(bev, self.lidar_pruner, "lidar")
-            return self.head.lidar_tokens(bev), keep
+            return self.head.lidar_parts(bev), keep
 
-        def camera() -> tuple[Tokens, Tensor]:
+        def camera() -> tuple[Parts, Tensor]:
             views, keep = prune(self.camera_neck(*self.swin(sensed.images, router)), self.camera_pruner, "camera")
-            return self.head.camera_tokens(views, sensed.projections), keep
+            return self.head.camera_parts(views, sensed.projections), keep
 
-        def absent(count: int) -> tuple[Tokens, Tensor]:
+        def absent(count: int) -> tuple[Parts, Tensor]:
             zeros = partial(sensed.projections.new_zeros, batch, count)
-            return Tokens(zeros(config.head_width), zeros(self.head.place_width)), zeros()
+            return tuple(map(zeros, self.head.part_widths)), zeros()
 
-        lidar_tokens, lidar_keep = gated(sensed.has_lidar, lidar, name="lidar", otherwise=absent(config.lidar_tokens))
-        camera_tokens, camera_keep = gated(
+        lidar_parts, lidar_keep = gated(sensed.has_lidar, lidar, name="lidar", otherwise=absent(config.lidar_tokens))
+        camera_parts, camera_keep = gated(
             sensed.has_camera, camera, name="camera", otherwise=absent(config.camera_tokens)
         )
-        tokens = Tokens(*(torch.cat(pair, 1) for pair in zip(lidar_tokens, camera_tokens, strict=True)))
-        return tokens, torch.cat([lidar_keep, camera_keep], 1)
+        parts = tuple(torch.cat(pair, 1) for pair in zip(lidar_parts, camera_parts, strict=True))
+        return self.head.tokens(parts, sensed.projections), torch.cat([lidar_keep, camera_keep], 1)
 
     def decode(self, tokens: Tokens, keep: Tensor, projections: Tensor) -> tuple[Tensor, Tensor]:
         """The head's logits and box codes from the tokens where `keep` holds. In training it may be a weight."""
