@@ -42,8 +42,8 @@ def test_vit(photographs, tmp_path):
     import vit
 
     bundle, summary = export_recipe("vit", tmp_path)
-    assert [stage["name"] for stage in summary["stages"]][:3] == ["embeddings", "layers.0", "layers.1"]
-    assert len(summary["stages"]) == 14 and summary["weight_bytes"] < 350e6
+    assert [stage["name"] for stage in summary["stages"]][:4] == ["embeddings", "layers.0", "layers.0.tail", "layers.1"]
+    assert len(summary["stages"]) == 26 and summary["weight_bytes"] < 350e6
     budgets = (12, 3, 1, 2, 6, 9, 11)
     cases = [
         ({"image": imagenet.read_photograph(path)}, {"budget": budget})

@@ -185,6 +185,8 @@ class _Cutter:
         inputs = stage.inputs
         if kernel := stage.kernel:
             name, inputs = f"{name}.{kernel.name}", [members[0].operands[port] for port in kernel_ports(members[0])]
+        elif members[0] in self._tails:
+            name = f"{name}.tail"
         self._name_counts[name] += 1
         if self._name_counts[name] > 1:
             name = f"{name}#{self._name_counts[name]}"
