@@ -82,13 +82,32 @@ def lane_scratch_bytes(plan: Plan, order: Schedule, stage_scratch_bytes: Callabl
     return sizes
 
 
+def staged_inputs(plan: Plan) -> list[str]:
+    """Those that the host writes, in the arena's order. What a frame may leave out or cut short is at the ends."""
+    names = [name for name in plan.inputs if name not in plan.state]
+    return sorted(names, key=lambda name: (name in plan.row_counts, name not in plan.persistent))
+
+
+def joined_copies(copies: Iterable[tuple[int, int, int]]) -> list[tuple[int, int, int]]:
+    """Copies of whole tensors, as target, source and bytes. Those that are neighbours at both ends become one."""
+    joined: list[tuple[int, int, int]] = []
+    for target, source, size_bytes in copies:
+        if joined and target - joined[-1][0] == source - joined[-1][1] == (gap_bytes := align(joined[-1][2])):
+            joined[-1] = (target - gap_bytes, source - gap_bytes, gap_bytes + size_bytes)
+        else:
+            joined.append((target, source, size_bytes))
+    return joined
+
+
 def plan_arena(plan: Plan, order: Schedule, precision: Precision) -> Arena:
     """Two tensors share bytes only if the schedule already puts every use of one before every use of the other."""
     sizes = {name: align(tensor.size_bytes(precision)) for name, tensor in plan.tensors.items()}
     offsets: dict[str, int] = {}
     start = 0
-    # These outlive a frame. Results come first and together, so that one copy brings them to the host.
-    for name in dict.fromkeys([*plan.results, *plan.kept_tensors]):
+    # These outlive a frame. Each kind lies together, for one copy: to the host, from it, and into the state.
+    results = [*([plan.status] if plan.status else []), *(copy.source for copy in plan.state_copies), *plan.results]
+    inputs = [plan.inputs[name] for name in (*staged_inputs(plan), *plan.state)]
+    for name in dict.fromkeys([*results, *inputs, *plan.kept_tensors]):
         offsets[name] = start
         start += sizes[name]
 

@@ -167,6 +167,11 @@ class Plan:
         return [*self.inputs.values(), *self.constants, *(name for run in self.setup_steps for name in run.outputs)]
 
     @property
+    def state_copies(self) -> list[Copy]:
+        """What follows a clean frame."""
+        return [Copy(self.outputs[source].tensor, self.inputs[name]) for name, source in self.state.items()]
+
+    @property
     def given_inputs(self) -> dict[str, Tensor]:
         """The inputs that a caller supplies."""
         filled = {*self.state, *self.row_counts.values(), *([BUDGET_INPUT] if self.budgets else [])}

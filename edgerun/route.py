@@ -1,6 +1,7 @@
 """A frame's route, kept as int32 words that either executor fills."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 from edgerun.plan import If, Plan, Step, While, reads, walk
 
@@ -21,9 +22,10 @@ class RouteTable:
             if isinstance(step, While) or step.kind == "arm" or step.guarded:
                 self._extra_words.setdefault(_extra_key(step), len(controls) + len(self._extra_words))
         self.word_count = len(controls) + len(self._extra_words)
-        self._counted = [
-            (step.name, word) for word, step in enumerate(controls) if isinstance(step, While) or step.kind == "gate"
-        ]
+        self._counted = {
+            word: step.name for word, step in enumerate(controls) if isinstance(step, While) or step.kind == "gate"
+        }
+        self._nothing_ran = dict.fromkeys(self._counted.values(), 0)
         self._chosen = [(name, word) for name, word in self._extra_words.items() if isinstance(name, str)]
         self.guarded = [step for step in controls if isinstance(step, If) and step.guarded]
         self._guard_positions = {id(gate): position for position, gate in enumerate(self.guarded)}
@@ -42,9 +44,10 @@ class RouteTable:
 
     def route(self, words: Sequence[int]) -> dict[str, int]:
         """Gate or loop name -> times it ran; switch name -> index; pruning name -> bucket size."""
-        route: dict[str, int] = {}
-        for name, word in self._counted:
-            route[name] = route.get(name, 0) + words[word]
+        route, counted = self._nothing_ran.copy(), self._counted
+        for word in compress(range(self.word_count), words):  # most are zero: a gate has a word in each bucket
+            if word in counted:
+                route[counted[word]] += words[word]
         for name, word in self._chosen:
             if words[word]:
                 route[name] = words[word] - 1

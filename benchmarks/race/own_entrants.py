@@ -157,8 +157,7 @@ def _calls_taken(space: Workspace, steps: Sequence[Step], turns: _Turns) -> Iter
         if isinstance(step, Run):
             yield space.calls[step.name]
         elif isinstance(step, Copy):
-            addresses = space.address(step.target), space.address(step.source)
-            yield partial(space.device.copy, *addresses, space.size_bytes(step.source))
+            yield partial(space.device.copy, *space.copy_arguments(step))
         else:
             word = space.routes.count_word(step)
             for _ in turns.take(word):

@@ -18,6 +18,7 @@ from edgerun.bench.stages import step_runs
 from edgerun.plan import Run
 
 _PRODUCTS = 100
+_FEWEST_FRAMES = 3
 
 
 def peak_gflops_per_s(track: Track) -> float:
@@ -83,7 +84,7 @@ def _own_time(track: Track, cases: list[Case], steps: list[int], seconds: float)
     own_us: list[float] = []
     copies_us, end_s = [], time.monotonic() + seconds
     for case, count in itertools.cycle(zip(cases, steps, strict=True)):
-        if len(own_us) >= len(cases) and time.monotonic() >= end_s:
+        if len(own_us) >= max(len(cases), _FEWEST_FRAMES) and time.monotonic() >= end_s:
             break
         inputs = staged(runtime, track.workload.frames[case.frame])
         spent_ns.update(engines=0, copies=0)

@@ -44,6 +44,10 @@ class DeviceArray:
     dtype: np.dtype[Any]
     owner: Any  # held until the frame ends, and with it the memory
 
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
 
 def is_device_array(value: Any) -> bool:
     if hasattr(value, "__dlpack_device__"):

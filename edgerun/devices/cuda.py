@@ -4,8 +4,8 @@ import ctypes
 import time
 import uuid
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 import numpy as np
@@ -27,12 +27,25 @@ _CONTEXT_LOST = frozenset({214, 226, 700, 702, 709, 710, *range(714, 720), 721, 
 
 def call(function: Callable[..., Any], *arguments: Any) -> Any:
     """A driver call's results, or an EngineError."""
-    status, *results = function(*arguments)
-    if status != _SUCCESS:
+    results = function(*arguments)
+    if (status := results[0]) != _SUCCESS:
         if int(status) in _CONTEXT_LOST:
             raise ContextLostError(f"the CUDA context is lost ({status.name}); restart the process")
         raise EngineError(f"{function.__name__} failed with {status.name}")
-    return results[0] if len(results) == 1 else results
+    return results[1] if len(results) == 2 else results[1:]
+
+
+class _Current:
+    """Makes a context current for a block. A class, since a generator would cost each frame a microsecond or two."""
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def __enter__(self) -> None:
+        call(driver.cuCtxPushCurrent, self._context)
+
+    def __exit__(self, *exception: object) -> None:
+        driver.cuCtxPopCurrent()
 
 
 class KernelArguments:
@@ -75,7 +88,7 @@ class CudaDevice:
         self.architecture = f"sm_{major}{minor}"
         # The context that torch and TensorRT use. It is never released: pinned outputs may outlive this object.
         self.context = call(driver.cuDevicePrimaryCtxRetain, handle)
-        self._cleanup = ExitStack()
+        self._current, self._cleanup = _Current(self.context), ExitStack()
         self._module: Any = None
         self._streams: list[int] = []
         with self.active():
@@ -96,13 +109,8 @@ class CudaDevice:
                 f"cuda-bindings is too new for the driver's CUDA {self.cuda_version}; install edgerun[cuda12]"
             ) from error
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        call(driver.cuCtxPushCurrent, self.context)
-        try:
-            yield
-        finally:
-            driver.cuCtxPopCurrent()
+    def active(self) -> AbstractContextManager[None]:
+        return self._current
 
     def own(self, handle: Any, destroy: Callable[[Any], Any]) -> Any:
         self._cleanup.callback(destroy, handle)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
+from edgerun import memory
 from edgerun.devices import upload
 from edgerun.devices.arrays import DeviceArray
 from edgerun.errors import CheckError, EdgerunError, InputError, WaitTimeoutError
@@ -49,12 +50,12 @@ class FrameRunner:
         self._launched: _Launched | None = None
         self._abandoned = False
         plan = space.plan
-        self._next_state = [(plan.inputs[name], plan.outputs[source].tensor) for name, source in plan.state.items()]
+        self._state_copies = memory.joined_copies(map(space.copy_arguments, plan.state_copies))
         self._owes_state = False
         # In memory, since an export may replace the bundle's files while this runs.
         self._initial_state = {
             tensor: space.engine.bundle.array(plan.constants[tensor], plan.tensors[tensor])
-            for tensor, _ in self._next_state
+            for tensor in (copy.target for copy in plan.state_copies)
         }
         with space.device.active():
             self.inputs, self.results, self.uploads = Inputs(space), Results(space), Uploads(space)
@@ -130,8 +131,8 @@ class FrameRunner:
     def _advance_state(self) -> None:
         # All of it or none: after an interrupt between two copies, the next launch makes them again.
         self._owes_state = True
-        for target, source in self._next_state:
-            self.space.copy(target, source)
+        for arguments in self._state_copies:
+            self.space.device.copy(*arguments)
         self._owes_state = False
 
     def reset(self) -> None:

@@ -50,14 +50,7 @@ class HostExecutor:
             if isinstance(step, Run):
                 calls.append(space.calls[step.name])
             elif isinstance(step, Copy):
-                calls.append(
-                    partial(
-                        space.device.copy,
-                        space.address(step.target),
-                        space.address(step.source),
-                        space.size_bytes(step.source),
-                    )
-                )
+                calls.append(partial(space.device.copy, *space.copy_arguments(step)))
             else:
                 calls.append(self._if(step, steps[position - 1]) if isinstance(step, If) else self._while(step))
         return calls

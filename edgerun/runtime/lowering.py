@@ -90,8 +90,7 @@ class _Graph:
         return tuple(body.nodes)
 
     def _add_copy(self, step: Copy, after: After, lane: int) -> After:
-        space = self._space
-        copy = SmallCopy(space.address(step.target), space.address(step.source), space.size_bytes(step.source))
+        copy = SmallCopy(*self._space.copy_arguments(step))
         if copy.size_bytes > SMALL_COPY_BYTES:
             return self.add(kernels.copy(*copy), after)
         return self._add_job(CopyAndSet(copies=(copy,)), after, lane)

@@ -49,8 +49,9 @@ class Workspace:
     def word_address(self, word: int) -> int:
         return self.words_address + word * WORD_BYTES
 
-    def copy(self, target: str, source: str) -> None:
-        self.device.copy(self.address(target), self.address(source), self.size_bytes(source))
+    def copy_arguments(self, copy: Copy) -> tuple[int, int, int]:
+        """As `Device.copy` takes them."""
+        return self.address(copy.target), self.address(copy.source), self.size_bytes(copy.source)
 
     def load_constants(self, tensors: list[str]) -> None:
         for name in tensors:
@@ -71,7 +72,7 @@ class Workspace:
         yield from self.plan.setup_steps
         for step in walk(self.plan.frame_steps):
             if isinstance(step, Copy):
-                self.copy(step.target, step.source)
+                self.device.copy(*self.copy_arguments(step))
             elif isinstance(step, Run):
                 self.calls[step.name]()
                 yield step
