@@ -1,11 +1,11 @@
 import random
 
 import pytest
-from helpers import assert_same, eager, poison_temporaries, stock_onnx_runtime
+from helpers import assert_same, eager, poison_temporaries, steps_of, stock_onnx_runtime
 from programs import RandomModule, random_frames, random_onnx_model
 
 import edgerun
-from edgerun.compiler import to_onnx
+from edgerun.compiler import copy_back, to_onnx
 from edgerun.plan import Copy, Run, walk
 
 
@@ -63,3 +63,12 @@ def test_onnx_models_equal_stock_onnx_runtime(seed, export, simulated_gpu):
         if position >= space.plan.setup_step_count and not isinstance(step, Copy):
             assert work <= before[-1] or len(simulated_gpu.orders) > 1
             work.add(position)
+
+
+@pytest.mark.parametrize("seed", [56, 75])  # few programs have a stage that can be split
+def test_split_stages_equal_stock_onnx_runtime(seed, export, simulated_gpu, monkeypatch):
+    monkeypatch.setattr(copy_back, "SMALLEST_SPARED_BYTES", 0)
+    model, frames = random_onnx_model(seed), list(random_frames(seed, 16))
+    bundle = export(model, frames[0])
+    assert any(".tail" in run.name for run in steps_of(bundle, Run))
+    check_every_executor(bundle, stock_onnx_runtime(model.SerializeToString()), frames, simulated_gpu)
