@@ -32,8 +32,8 @@ route's arithmetic at the rate of a large matrix product on the same device. Tha
 race, so on a shared machine the floor can come out too high.
 
 edgerun's own time a step grows with the model, while its share of the frame falls. A large stage leaves Python's caches
-cold, and the [copies that remain](architecture.md#the-plan) grow with the activations: SiMO copies each vehicle's inputs
-into its loop, and the sums over vehicles back."""
+cold, and the [copies that remain](architecture.md#the-plan) grow with the activations: SiMO copies each vehicle's
+inputs into its loop, and the sums over vehicles back."""
 
 _VERBS = """## Verbs and the Python API
 
