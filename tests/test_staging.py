@@ -58,7 +58,8 @@ def test_any_mix_of_short_kept_buffered_and_device_inputs_arrives_whole(device, 
                 form = random.choice(["plain", "buffer", "device"])
                 if form == "buffer":
                     runtime.input_buffer(name)[:] = np.nan
-                    inputs[name] = runtime.input_buffer(name)[:rows]
+                    buffer = runtime.input_buffer(name)
+                    inputs[name] = buffer[random.choice([0, len(buffer) - rows]) :][:rows]
                     inputs[name][:] = held[name]
                 elif form == "device" and device == "cuda":
                     inputs[name] = on_device(held[name])

@@ -51,17 +51,17 @@ class Staging:
             if (array := arrays.get(slot.name)) is None:
                 continue
             end = slot.start + array.nbytes
-            if end < slot.end:
-                device.zero(self._address + end, slot.end - end)
             if isinstance(array, DeviceArray):
                 device.copy(self._address + slot.start, array.address, array.nbytes)
-                continue
-            if slot.start != joins_at:
-                self._send(first, last)
-                first = slot.start
-            if array is not slot.buffer:
-                first = self._stage(slot, array, first)
-            last, joins_at = end, slot.next_start if end == slot.end else -1
+            else:
+                if slot.start != joins_at:
+                    self._send(first, last)
+                    first = slot.start
+                if array is not slot.buffer:
+                    first = self._stage(slot, array, first)
+                last, joins_at = end, slot.next_start if end == slot.end else -1
+            if end < slot.end:  # only now, since on the CPU the array may be later rows of the buffer itself
+                device.zero(self._address + end, slot.end - end)
         self._send(first, last)
 
     def _stage(self, slot: _Slot, array: Array, first: int) -> int:
