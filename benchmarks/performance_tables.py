@@ -1,5 +1,6 @@
 """Results as Markdown tables."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from benchmarks.result_files import Result
@@ -54,7 +55,7 @@ def race_section(result: Result) -> str:
     notes = [f"`{name}` {entry['status']}: {entry['reason']}." for name, entry in entrants.items() if "reason" in entry]
     if "own_us_per_step" in rows[0]:
         share = max(row["own_us_per_step"] * row["steps"] / 1000 / row["median_ms"]["edgerun"] for row in rows)
-        notes.append(f"edgerun's own time is at most {share:.1%} of a frame.")
+        notes.append(f"edgerun's own time is at most {math.ceil(1000 * share) / 10}% of a frame.")
     if any("p99_9" in row.get("too_few_frames_for", ()) for row in rows):
         notes.append("There were too few frames to trust p99.9.")
     if entrants["edgerun"]["gpu_bytes"]:
