@@ -31,9 +31,9 @@ An entrant's column is its time over edgerun's on the same frames, so above 1 ed
 route's arithmetic at the rate of a large matrix product on the same device. That rate is measured once, after the
 race, so on a shared machine the floor can come out too high.
 
-edgerun's own time a step grows with the model, while its share of the frame falls. A large stage leaves Python's caches
-cold, and the [copies that remain](architecture.md#the-plan) grow with the activations: SiMO copies each vehicle's
-inputs into its loop, and the sums over vehicles back."""
+edgerun's own time a step grows with the model, while its share of the frame falls. The
+[copies that remain](architecture.md#the-plan) grow with the activations: SiMO copies each vehicle's inputs into its
+loop, and the sums over vehicles back."""
 
 _VERBS = """## Verbs and the Python API
 
